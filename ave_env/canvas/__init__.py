@@ -1,0 +1,23 @@
+"""The canvas: patches painted into one image, sharp over blurry, on grey."""
+
+import numpy as np
+
+from ave_env.arrays import Array, to_numpy
+
+__all__ = ["UNSEEN", "paint"]
+
+UNSEEN = (128, 128, 128)
+
+
+def paint(patches: Array, boxes: Array, mask: Array, size: int, unseen: tuple[int, ...] = UNSEEN) -> Array:
+    """uint8 images (B, size, size, 3). The order of the tokens doesn't matter."""
+    if isinstance(patches, np.ndarray):
+        from ave_env.canvas.kernel import paint_in_order
+    else:
+        from ave_env.canvas.torch_path import paint_in_order  # type: ignore[assignment]
+    boxes, mask = to_numpy(boxes), to_numpy(mask)
+    order = np.lexsort((boxes[..., 0], boxes[..., 1], -boxes[..., 2]), axis=-1)  # widest first
+    # Whole canvas pixels, so that boxes which share an edge leave no seam.
+    corners = np.concatenate([boxes[..., :2], boxes[..., :2] + boxes[..., 2:]], axis=-1, dtype=np.float64)
+    corners = np.floor(corners * size + 0.501).clip(0, size).astype(np.int64) * mask[..., None]
+    return paint_in_order(patches, corners, order, size, unseen)

@@ -1,0 +1,31 @@
+"""The one exception for a user's mistake, and the checks that raise it."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+from numbers import Integral
+
+
+class AVEError(ValueError):
+    """A mistake that the user can mend. The message names the cause and the fix."""
+
+
+def require_choice(what: str, value: object, choices: Collection[str], otherwise: str = "") -> None:
+    if isinstance(value, str) and value in choices:
+        return
+    close = get_close_matches(str(value).lower(), list(choices), n=1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    other = f", or {otherwise}" if otherwise else ""
+    raise AVEError(f"Unknown {what} {value!r}.{guess} Choose from {', '.join(choices)}{other}.")
+
+
+def require_count(what: str, value: object, low: int = 1, high: int | None = None) -> None:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or value < low or (high is not None and value > high):  # type: ignore[operator]
+        span = f"of at least {low}" if high is None else f"from {low} to {high:,}"
+        raise AVEError(f"{what} must be a whole number {span}, not {value!r}.")
+
+
+def require_between(what: str, value: float, low: float, high: float = float("inf")) -> None:
+    if not low <= value <= high or value == float("inf"):
+        span = f"a finite number of at least {low:g}" if high == float("inf") else f"from {low:g} to {high:g}"
+        raise AVEError(f"{what} must be {span}, not {value!r}.")

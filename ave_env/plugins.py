@@ -1,0 +1,32 @@
+"""Users' own objects, named as `module:attribute`."""
+
+import importlib
+import re
+import sys
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from ave_env.errors import AVEError
+
+REFERENCE = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
+
+
+def is_reference(name: object) -> bool:
+    return isinstance(name, str) and REFERENCE.fullmatch(name) is not None
+
+
+def load_attribute(reference: str) -> Any:
+    """Import what `module:attribute` names. As with `python -m`, the working folder is searched too."""
+    module_name, attribute = reference.split(":")
+    module_name = module_name.removesuffix(".py")
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise AVEError(f"Can't load {reference}: {error}. Run from its folder, or set PYTHONPATH.") from None
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        raise AVEError(f"Can't load {reference}: {module.__file__} defines no {attribute}.") from None

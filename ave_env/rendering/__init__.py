@@ -1,0 +1,1 @@
+"""Drawing, shared by `render` and the viewer. Only its modules that need pygame import it."""

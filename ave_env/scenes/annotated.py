@@ -1,0 +1,50 @@
+"""Image files with object annotations, as COCO, YOLO and VOC have."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ave_env.errors import AVEError
+from ave_env.files import digest
+from ave_env.scenes.image_files import ImageFiles
+from ave_env.scenes.images import decode
+
+
+class AnnotatedFiles(ImageFiles):
+    """A scene's labels are the classes of its objects. It is squashed, so that none is cropped away."""
+
+    fit = "squash"
+
+    def __init__(
+        self, root: Path, paths: Sequence[str], classes: Sequence[str], rows: Sequence[Sequence[float]], upright: bool
+    ) -> None:
+        """`rows` are (image, x, y, width, height, class). One with no width labels the scene but has no box."""
+        if not paths:
+            raise AVEError(f"The annotations for {root} list no images.")
+        if len(set(classes)) < len(classes):
+            twice = next(name for name in classes if classes.count(name) > 1)
+            raise AVEError(f"The annotations for {root} have two classes named {twice!r}. Rename one.")
+        super().__init__(root, paths, classes=tuple(classes))
+        self.labelled, self.upright = "multi", upright
+        table = np.array(rows, np.float64).reshape(-1, 6)
+        table = table[np.argsort(table[:, 0], kind="stable")]
+        self._starts = np.searchsorted(table[:, 0], np.arange(len(paths) + 1))
+        self._objects = table[:, 1:].astype(np.float32)
+
+    def _rows(self, index: int) -> np.ndarray:
+        return self._objects[self._starts[index] : self._starts[index + 1]]
+
+    def image(self, index: int, size: int) -> np.ndarray:
+        return decode(self.root / self.paths[index], size, upright=self.upright)
+
+    def label(self, index: int) -> list[int]:
+        return sorted({int(label) for label in self._rows(index)[:, 4]})
+
+    def objects(self, index: int) -> np.ndarray:
+        return self._rows(index)[self._rows(index)[:, 2] > 0]
+
+    def fingerprint(self) -> str:
+        annotations = hashlib.sha256(self._starts.tobytes() + self._objects.tobytes()).hexdigest()
+        return digest(super().fingerprint(), annotations, self.upright)

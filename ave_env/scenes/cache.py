@@ -1,0 +1,92 @@
+"""Decoded scenes in a fixed number of slots, filled ahead of need by threads."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Iterable
+from concurrent.futures import Future
+
+import numpy as np
+
+from ave_env.arrays import like, zeros
+from ave_env.scenes.source import Scene, SceneSource, load_scene
+from ave_env.sensor import SceneBatch
+from ave_env.threads import pool
+
+DEFAULT_BYTES = 2**30
+
+
+class SceneCache:
+    """Holds `max_bytes` of scenes, or the `in_use` that may be needed at once if that is more."""
+
+    def __init__(
+        self, source: SceneSource, size: int, fit: str, in_use: int, max_bytes: int, device: str | None
+    ) -> None:
+        self.source, self.size, self.fit = source, size, fit
+        affordable = 0 if source.generated else max_bytes // (3 * size * size)
+        capacity = min(len(source), max(in_use, affordable))
+        self.pixels = zeros((capacity, size, size, 3), "uint8", device)
+        self.sizes = zeros((capacity, 2), "int64", device)
+        self.objects = np.full(capacity, None, object)
+        self._scene_in = [-1] * capacity
+        self._slot_of: dict[int, int] = {}
+        self._users = [0] * capacity
+        self._idle = OrderedDict.fromkeys(range(capacity))  # least recently used first
+        self._ahead: OrderedDict[int, Future[Scene]] = OrderedDict()
+        self._most_ahead, self._process = max(2 * in_use, 16), os.getpid()
+
+    def batch(self, slots: np.ndarray) -> SceneBatch:
+        return SceneBatch(self.pixels, self.sizes, slots)
+
+    def prefetch(self, indices: Iterable[int]) -> None:
+        """Start decoding these scenes. An error waits until its scene is acquired."""
+        if self._process != os.getpid():  # The threads that owed these were left behind in a fork.
+            self._ahead, self._process = OrderedDict(), os.getpid()
+        if self.source.generated:
+            return
+        for index in indices:
+            if index in self._ahead:
+                self._ahead.move_to_end(index)
+            elif index not in self._slot_of:
+                self._ahead[index] = pool("decode").submit(load_scene, self.source, index, self.size, self.fit)
+        while len(self._ahead) > self._most_ahead:
+            self._ahead.popitem(last=False)[1].cancel()
+
+    def acquire(self, indices: np.ndarray) -> np.ndarray:
+        """The slots of these scenes, which stay put until released."""
+        wanted: list[int] = indices.tolist()
+        self.prefetch(wanted)
+        # Hold what is here first, so that loading the rest can't evict it.
+        held = [self._hold(self._slot_of[index]) for index in wanted if index in self._slot_of]
+        try:
+            for index in [index for index in wanted if index not in self._slot_of]:
+                held.append(self._hold(self._slot_of[index] if index in self._slot_of else self._load(index)))
+        except BaseException:
+            self.release(np.array(held))
+            raise
+        return np.array([self._slot_of[index] for index in wanted], np.int64)
+
+    def release(self, slots: np.ndarray) -> None:
+        for slot in slots.tolist():
+            self._users[slot] -= 1
+            if not self._users[slot]:
+                self._idle[slot] = None
+
+    def close(self) -> None:
+        while self._ahead and self._process == os.getpid():
+            self._ahead.popitem()[1].cancel()
+
+    def _hold(self, slot: int) -> int:
+        self._users[slot] += 1
+        self._idle.pop(slot, None)
+        return slot
+
+    def _load(self, index: int) -> int:
+        future = self._ahead.pop(index, None)
+        scene = future.result() if future else load_scene(self.source, index, self.size, self.fit)
+        slot = next(iter(self._idle))
+        self._slot_of.pop(self._scene_in[slot], None)
+        self._slot_of[index], self._scene_in[slot], self.objects[slot] = slot, index, scene.objects
+        height, width = scene.pixels.shape[:2]
+        self.pixels[slot, :height, :width] = like(scene.pixels, self.pixels)
+        self.sizes[slot] = like(np.array([height, width]), self.sizes)
+        return slot

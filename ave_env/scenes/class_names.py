@@ -1,0 +1,47 @@
+"""From the names that data gives its classes to labels."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from ave_env.scenes.imagenet_classes import imagenet_classes, lemmas
+
+LEADING_ID = re.compile(r"(n\d{8})(?![0-9a-z])", re.IGNORECASE)
+WHOLE_NUMBER = re.compile(r"(\d{1,9})(\.0*)?", re.ASCII)
+
+Classes = tuple[str, ...] | None
+
+
+def from_class_list(names: Sequence[str], labels: np.ndarray) -> tuple[np.ndarray, Classes]:
+    """Labels that index `names`, renumbered as ImageNet's own where the names are ImageNet's."""
+    ids = _wordnet_ids(names)
+    position = {wordnet_id: index for index, wordnet_id in enumerate(imagenet_classes())} if ids else {}
+    if ids and all(wordnet_id in position for wordnet_id in ids):
+        return np.array([position[wordnet_id] for wordnet_id in ids])[labels], imagenet_classes()
+    return labels, tuple(ids or names)
+
+
+def from_names(names: Sequence[str]) -> tuple[np.ndarray, Classes]:
+    """One label for each name. Bare numbers are labels already, and come with no class list."""
+    distinct = sorted(set(names))
+    numbers = {name: int(match[1]) for name in distinct if (match := WHOLE_NUMBER.fullmatch(name))}
+    if len(numbers) == len(distinct):
+        return np.array([numbers[name] for name in names]), None
+    position = {name: index for index, name in enumerate(distinct)}
+    return from_class_list(distinct, np.array([position[name] for name in names]))
+
+
+def _wordnet_ids(names: Sequence[str]) -> list[str] | None:
+    if all(matches := [LEADING_ID.match(name) for name in names]):
+        return [match[1].lower() for match in matches if match]
+    if not any("," in name for name in names):  # `banana` may be anyone's class; `tench, Tinca tinca` is not
+        return None
+    ids = imagenet_classes()
+    spelled = [lemmas()[wordnet_id] for wordnet_id in ids]
+    # A few of the 1,000 are spelled differently from list to list, such as the two cranes.
+    if len(names) == len(ids) and sum(map(str.__eq__, names, spelled)) >= 0.98 * len(ids):
+        return list(ids)
+    if all(spelled.count(name) == 1 for name in names):
+        return [ids[spelled.index(name)] for name in names]
+    return None

@@ -1,0 +1,53 @@
+"""Scenes that are image files, whichever reader found them and their labels."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ave_env.files import digest
+from ave_env.scenes.images import decode
+from ave_env.scenes.source import Label, SceneSource
+
+
+class ImageFiles(SceneSource):
+    def __init__(
+        self,
+        root: Path,
+        paths: Sequence[str],
+        labels: Sequence[int] | np.ndarray | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> None:
+        self.root, self.paths, self.classes = root.absolute(), paths, classes
+        self.labels = None if labels is None else np.asarray(labels, np.int64)
+        self.labelled = "none" if labels is None else "single"
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def image(self, index: int, size: int) -> np.ndarray:
+        return decode(self.root / self.paths[index], size)
+
+    def label(self, index: int) -> Label:
+        return None if self.labels is None else int(self.labels[index])
+
+    def name(self, index: int) -> str:
+        return self.paths[index]
+
+    def fingerprint(self) -> str:
+        labels = None if self.labels is None else hashlib.sha256(self.labels.tobytes()).hexdigest()
+        return digest(stamp(self.root, self.paths), labels, self.classes)
+
+
+def stamp(root: Path, paths: Sequence[str]) -> str:
+    """A fingerprint of these files' names, sizes and times, which is far quicker than reading them."""
+    running = hashlib.sha256()
+    for path in paths:
+        try:
+            status = os.stat(f"{root}/{path}")  # noqa: PTH116 (several times faster over a million files)
+            running.update(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}\0"))
+        except OSError:
+            running.update(os.fsencode(f"{path}\0missing\0"))
+    return running.hexdigest()[:16]

@@ -1,0 +1,136 @@
+"""Generated scenes in which the answer is small: easy to find from afar, legible only from close by."""
+
+import math
+from dataclasses import astuple, dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+from ave_env.errors import AVEError, require_between, require_choice, require_count
+from ave_env.files import digest
+from ave_env.scenes.source import SceneSource
+from ave_env.schedule import scramble
+
+SIZE = 128
+GREY = 110
+PERIOD = 3.6
+"""Of the stripes, in pixels. A 4×4 grid of 8 px patches averages 4 px at a time, which all but erases them."""
+TARGET_COLOUR = np.array([190, 80, 80])
+OTHER_COLOURS = np.array([[80, 175, 80], [80, 100, 190], [165, 165, 75], [70, 165, 175], [150, 80, 185]])
+STRIPE_COLOURS = {"grey": np.array([55, 55, 55]), "tinted": np.array([0, 62, -62])}
+PHASES = 8
+SPLIT_SIZES = {"train": 2**31 - 1, "val": 2000, "test": 2000}
+
+
+@dataclass(frozen=True)
+class Needle(SceneSource):
+    """One red tile among tiles of other colours. All are striped; the class is the red one's stripes."""
+
+    split: str = "train"
+    """`train` is endless. The 2,000 `test` scenes, also called `val`, come from other seeds."""
+    class_count: int = 10
+    """Half are grey stripes and half tinted, at evenly spaced angles."""
+    distractors: int = 8
+    target: float = 1 / 16
+    """A tile's side, as a fraction of the scene."""
+    similarity: float = 0.0
+    """Moves the distractors' colours towards the target's, from 0 to 1."""
+    noise: float = 8.0
+    """The deviation of each pixel's noise, in grey levels."""
+
+    generated = True
+    default_model = "needle-vit"
+
+    def __post_init__(self) -> None:
+        require_choice("split", self.split, SPLIT_SIZES)
+        require_count("class_count", self.class_count, 2, 64)
+        require_between("target", self.target, 1 / 32, 1 / 4)
+        require_count("distractors", self.distractors, 0, self._cells**2 - 1)
+        require_between("similarity", self.similarity, 0, 1)
+        require_between("noise", self.noise, 0, 64)
+
+    @classmethod
+    def parse(cls, options: str, split: str) -> "Needle":
+        """From the part of `needle:distractors=16,target=0.05` after the colon."""
+        kinds = {field.name: type(field.default) for field in fields(cls)}
+        settings: dict = {"split": split}
+        for name, _, value in (option.partition("=") for option in options.lower().split(",") if option.strip()):
+            require_choice("Needle setting", name.strip(), kinds)
+            try:
+                settings[name.strip()] = kinds[name.strip()](value.strip())
+            except ValueError:
+                raise AVEError(f"Needle's {name} can't be {value!r}. Write, say, needle:distractors=16.") from None
+        return cls(**settings)
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(f"{colour} {math.degrees(angle):.0f}°" for colour, angle in self._stripes)
+
+    @cached_property
+    def _stripes(self) -> list[tuple[str, float]]:
+        angles = math.ceil(self.class_count / 2)
+        every = [(colour, math.pi * turn / angles) for colour in STRIPE_COLOURS for turn in range(angles)]
+        return every[: self.class_count]
+
+    @cached_property
+    def _side(self) -> int:
+        return round(self.target * SIZE)
+
+    @cached_property
+    def _cells(self) -> int:
+        return SIZE // (2 * self._side)
+
+    @cached_property
+    def _textures(self) -> tuple[np.ndarray, np.ndarray]:
+        """A sheet of noise to cut backgrounds from, and tiles by (colour, class, phase)."""
+        rng, (y, x) = np.random.default_rng(0), np.mgrid[: self._side, : self._side]
+        phases = np.arange(PHASES)[:, None, None] / PHASES
+        stripes = np.stack([
+            np.sin(2 * np.pi * ((y * math.cos(angle) + x * math.sin(angle)) / PERIOD + phases))[..., None]
+            * STRIPE_COLOURS[colour]
+            for colour, angle in self._stripes
+        ])  # fmt: skip
+        colours = np.vstack([TARGET_COLOUR, OTHER_COLOURS + self.similarity * (TARGET_COLOUR - OTHER_COLOURS)])
+        noise = rng.normal(0, self.noise, (2 * SIZE, 2 * SIZE, 3))
+        return (GREY + noise).clip(0, 255).astype(np.uint8), (colours[:, None, None, None, None] + stripes).astype(np.int16) - GREY
+
+    def _bits(self, index: int, count: int) -> np.ndarray:
+        """The scene's random numbers. Hashing counters is much quicker than seeding a generator."""
+        start = ((self.split != "train") << 48) + (index << 16)
+        return (scramble(np.arange(start, start + count, dtype=np.uint64)) >> np.uint64(8)).astype(np.int64)
+
+    def _corners(self, index: int) -> np.ndarray:
+        """Each tile's (x, y), the target's first. Each has a cell to itself, so that none overlap."""
+        tiles, cells = 1 + self.distractors, self._cells
+        bits = self._bits(index, 3 + 5 * tiles + cells**2)[3 + 3 * tiles :]
+        chosen = np.argsort(bits[2 * tiles :])[:tiles]
+        jitter = bits[: 2 * tiles].reshape(tiles, 2) % (SIZE // cells - self._side + 1)
+        return np.stack([chosen % cells, chosen // cells], axis=1) * (SIZE // cells) + jitter
+
+    def __len__(self) -> int:
+        return SPLIT_SIZES[self.split]
+
+    def image(self, index: int, size: int) -> np.ndarray:
+        (sheet, tiles), side = self._textures, self._side
+        label, top, left, *looks = self._bits(index, 3 + 3 * (1 + self.distractors)).tolist()
+        pixels = sheet[top % SIZE :, left % SIZE :][:SIZE, :SIZE].copy()
+        colours = [0, *(1 + bits % len(OTHER_COLOURS) for bits in looks[3::3])]
+        stripes = [bits % self.class_count for bits in (label, *looks[4::3])]
+        chosen = tiles[colours, stripes, [bits % PHASES for bits in looks[2::3]]]
+        places = [pixels[y : y + side, x : x + side] for x, y in self._corners(index).tolist()]
+        for place, tile in zip(places, np.minimum(np.maximum(chosen + np.array(places), 0), 255), strict=True):
+            place[:] = tile
+        return pixels
+
+    def label(self, index: int) -> int:
+        return int(self._bits(index, 1)[0]) % self.class_count
+
+    def name(self, index: int) -> str:
+        return f"needle {self.split} {index}"
+
+    def objects(self, index: int) -> np.ndarray:
+        x, y = self._corners(index)[0] / SIZE
+        return np.array([[x, y, self._side / SIZE, self._side / SIZE, self.label(index)]], np.float32)
+
+    def fingerprint(self) -> str:
+        return digest("needle", astuple(self))

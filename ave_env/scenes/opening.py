@@ -1,0 +1,86 @@
+"""From whatever a user passes as `data` to a scene source."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ave_env.errors import AVEError, require_choice
+from ave_env.plugins import is_reference, load_attribute
+from ave_env.scenes.in_memory import DatasetScenes
+from ave_env.scenes.needle import Needle
+from ave_env.scenes.packed import RECORD, PackedScenes
+from ave_env.scenes.readers.coco import read_coco
+from ave_env.scenes.readers.downloads import DOWNLOADS, download
+from ave_env.scenes.readers.folders import read_folder
+from ave_env.scenes.readers.parquet import read_parquet
+from ave_env.scenes.readers.request import Request
+from ave_env.scenes.readers.voc import read_voc
+from ave_env.scenes.readers.webdataset import read_webdataset
+from ave_env.scenes.readers.yolo import read_yolo
+from ave_env.scenes.samples import Samples
+from ave_env.scenes.source import SceneSource
+from ave_env.scenes.splits import Unlabelled
+
+
+def open_scenes(
+    data: Any = None, split: str = "val", labels: str | Path | None = None, unlabelled: bool = False
+) -> SceneSource:
+    """Open a path, a name, a `SceneSource`, a torch `Dataset`, an array, or an (images, labels) pair.
+
+    `split` chooses within data that has several. `labels` is a label file for a folder of images.
+    With `unlabelled`, labels are left unread and scenes are scored by agreement.
+    """
+    if labels is not None and not (labels := Path(labels).expanduser()).exists():
+        raise AVEError(f"The label file {labels} doesn't exist.")
+    if data is None or isinstance(data, str | os.PathLike):
+        source = _open_name("samples" if data is None else os.fspath(data), split.lower(), labels, unlabelled)
+    else:
+        source = _open_object(data)
+    if labels is not None and not unlabelled and not hasattr(source, "paths"):
+        raise AVEError("--labels is for a folder of images, and this data is in another form.")
+    if not len(source):
+        raise AVEError("The data holds no scenes.")
+    return Unlabelled([source]) if unlabelled and source.labelled != "none" else source
+
+
+def _open_object(data: Any) -> SceneSource:
+    if isinstance(data, SceneSource):
+        return data
+    if isinstance(data, tuple) and len(data) == 2:
+        return DatasetScenes(*data)
+    if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+        raise AVEError(f"data must be a path, a name, a SceneSource, a Dataset or an array, not {type(data).__name__}.")
+    if getattr(data, "ndim", 0) == 3 and data.shape[2] == 3:
+        raise AVEError(f"data of shape {tuple(data.shape)} looks like one image. Pass [image] instead.")
+    return DatasetScenes(data)
+
+
+def _open_name(name: str, split: str, labels: Path | None, unlabelled: bool) -> SceneSource:
+    word, _, options = name.partition(":")
+    if word.lower() == "needle":
+        return Needle.parse(options, split)
+    path = Path(name).expanduser()
+    if name and path.exists():
+        try:
+            return _open_path(Request(path, split, labels), unlabelled)
+        except OSError as error:
+            raise AVEError(f"Can't read {error.filename or path}: {error.strerror}.") from None
+    if is_reference(name):
+        found = load_attribute(name)
+        return _open_object(found() if callable(found) else found)
+    if os.sep in name or path.suffix:
+        raise AVEError(f"{path} doesn't exist. Check --data.")
+    require_choice("data", name.lower(), ("samples", "needle", *DOWNLOADS), "a path that exists")
+    return Samples() if name.lower() == "samples" else download(name.lower(), split)
+
+
+def _open_path(request: Request, unlabelled: bool) -> SceneSource:
+    if (request.path / RECORD).is_file():
+        return PackedScenes(request.path)
+    for reader in (read_coco,) if request.labels else (read_coco, read_yolo, read_voc):
+        if (source := reader(request)) is not None:
+            return source
+    for shard_reader in () if request.labels else (read_parquet, read_webdataset):
+        if (shards := shard_reader(request, unlabelled)) is not None:
+            return shards
+    return read_folder(request, unlabelled)

@@ -1,0 +1,109 @@
+"""Hugging Face's Parquet layout: a column of encoded images, and one of labels."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ave_env.errors import AVEError
+from ave_env.files import digest
+from ave_env.scenes.class_names import Classes, from_class_list, from_names
+from ave_env.scenes.image_files import stamp
+from ave_env.scenes.images import decode
+from ave_env.scenes.readers.request import Request
+from ave_env.scenes.source import BrokenSceneError, Label, SceneSource
+
+LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "cls", "target")
+
+
+def read_parquet(request: Request, unlabelled: bool) -> "ParquetScenes | None":
+    files = request.files(".parquet")
+    return ParquetScenes(files, unlabelled) if files else None
+
+
+def _open(file: Path) -> Any:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        return pq.ParquetFile(file)
+    except (OSError, pa.ArrowException) as error:
+        raise AVEError(f"Can't read {file} as Parquet: {error}") from None
+
+
+def _row_group(file: Path, modified: int, group: int, column: str) -> Any:
+    images = _open(file).read_row_group(group, [column], use_threads=False).column(0).combine_chunks()
+    return images.field("bytes") if hasattr(images, "field") else images
+
+
+# A row group is read whole. Those of small images are all kept; those of photographs take megabytes each.
+SMALL_GROUP = 512 * 1024
+_small_group, _large_group = lru_cache(1024)(_row_group), lru_cache(16)(_row_group)
+
+
+class ParquetScenes(SceneSource):
+    def __init__(self, files: Sequence[Path], unlabelled: bool) -> None:
+        self.files = [file.absolute() for file in files]
+        schema = _open(self.files[0]).schema_arrow
+        images = [field.name for field in schema if "binary" in str(field.type)]
+        if len(images) != 1:
+            raise AVEError(f"{files[0]} needs exactly one column of encoded images, and has {len(images)}.")
+        self.column = images[0]
+        self.groups: list[tuple[Path, int, int, bool]] = []
+        counts = []
+        for file in self.files:
+            metadata, modified = _open(file).metadata, file.stat().st_mtime_ns
+            for number, group in ((n, metadata.row_group(n)) for n in range(metadata.num_row_groups)):
+                self.groups.append((file, modified, number, group.total_byte_size <= SMALL_GROUP))
+                counts.append(group.num_rows)
+        self.starts = np.cumsum([0, *counts])
+        self.labels, self.classes = (None, None) if unlabelled else self._labels(schema)
+        self.labelled = "none" if self.labels is None else "single"
+
+    def _labels(self, schema: Any) -> tuple[np.ndarray | None, Classes]:
+        columns = [name for name in schema.names if name.lower() in LABEL_COLUMNS]
+        if len(schema.names) == 1:
+            return None, None
+        if len(columns) != 1:
+            raise AVEError(
+                f"Can't tell which column of {self.files[0]} is the label: {', '.join(schema.names)}. "
+                "Name exactly one `label`, or pass --unlabelled."
+            )
+        values = [v for file in self.files for v in _open(file).read([columns[0]]).column(0).to_pylist()]
+        if values and all(isinstance(value, str) for value in values):
+            return from_names(values)
+        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+        names = features.get(columns[0], {}).get("names")
+        limit = len(names) if names else np.inf
+        if wrong := [value for value in values if not isinstance(value, int) or not 0 <= value < limit]:
+            raise AVEError(
+                f"{self.files[0].parent} has the label {wrong[0]!r}, which is no class; test splits often have -1. "
+                "Choose another --split, or pass --unlabelled."
+            )
+        labels = np.array(values, np.int64)
+        return from_class_list(names, labels) if names else (labels, None)
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def image(self, index: int, size: int) -> np.ndarray:
+        group = int(np.searchsorted(self.starts, index, side="right")) - 1
+        *where, small = self.groups[group]
+        data = (_small_group if small else _large_group)(*where, self.column)[index - int(self.starts[group])].as_py()
+        if data is None:
+            raise BrokenSceneError(f"Can't read {self.name(index)} of {where[0]}: it holds no image bytes.")
+        return decode(data, size, f"{self.name(index)} of {where[0]}")
+
+    def label(self, index: int) -> Label:
+        return None if self.labels is None else int(self.labels[index])
+
+    def name(self, index: int) -> str:
+        return f"row {index}"
+
+    def fingerprint(self) -> str:
+        labels = None if self.labels is None else hashlib.sha256(self.labels.tobytes()).hexdigest()
+        return digest([stamp(file.parent, [file.name]) for file in self.files], labels, self.classes)

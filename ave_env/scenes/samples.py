@@ -1,0 +1,46 @@
+"""Crops of the photographs that scikit-image installs, for a first run with no data."""
+
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from ave_env.files import digest
+from ave_env.scenes.images import decode
+from ave_env.scenes.source import SceneSource
+
+PHOTOGRAPHS = ("chelsea.png", "coffee.png", "astronaut.png", "rocket.jpg", "motorcycle_left.png", "camera.png")
+CROPS = 8
+
+
+@cache
+def _photograph(file: str) -> np.ndarray:
+    spec = find_spec("skimage")
+    assert spec and spec.origin
+    return decode(Path(spec.origin).parent / "data" / file, 1024)
+
+
+class Samples(SceneSource):
+    """Each photograph whole, and then seven crops of each."""
+
+    labelled = "none"
+
+    def __len__(self) -> int:
+        return len(PHOTOGRAPHS) * CROPS
+
+    def image(self, index: int, size: int) -> np.ndarray:
+        pixels = _photograph(PHOTOGRAPHS[index % len(PHOTOGRAPHS)])
+        if index < len(PHOTOGRAPHS):
+            return pixels
+        rng = np.random.default_rng(index)
+        side = int(min(pixels.shape[:2]) * rng.uniform(0.65, 0.95))
+        top, left = rng.integers(np.array(pixels.shape[:2]) - side + 1)
+        return pixels[top : top + side, left : left + side]
+
+    def name(self, index: int) -> str:
+        crop, photograph = divmod(index, len(PHOTOGRAPHS))
+        return Path(PHOTOGRAPHS[photograph]).stem + (f", crop {crop}" if crop else "")
+
+    def fingerprint(self) -> str:
+        return digest("samples", PHOTOGRAPHS, CROPS)

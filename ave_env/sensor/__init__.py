@@ -1,0 +1,10 @@
+"""The sensor: it cuts boxes from scenes and resamples each to a patch.
+
+Both resamplings follow one rule. An output pixel is the mean of the scene over a window around its
+centre, slid to stay inside the box. A window one scene pixel wide is `bilinear`, with
+half-pixel centres and no antialiasing. `area` widens it to the output pixel's whole footprint.
+"""
+
+from ave_env.sensor.sense import RESAMPLINGS, SceneBatch, sense, sense_boxes
+
+__all__ = ["RESAMPLINGS", "SceneBatch", "sense", "sense_boxes"]

@@ -1,0 +1,131 @@
+"""What the single and the vector environment share: keywords, seeding, `info` and rendering."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ave_env.arrays import like, namespace, to_numpy
+from ave_env.core import Episodes
+from ave_env.errors import AVEError, require_choice
+from ave_env.observations import Observation, observation_space, observe
+from ave_env.rules import Rules
+from ave_env.scenes.opening import open_scenes
+from ave_env.schedule import Schedule
+from ave_env.world import World, default_model, resolve_observer, task_for
+
+RENDER_MODES = ["human", "rgb_array"]
+RENDER_FPS = 4
+DATA_KEYWORDS = ("split", "labels", "unlabelled")
+WORLD_KEYWORDS = ("resampling", "fit", "scene_size", "patch_size", "device", "tensors", "cache_bytes")
+RULE_KEYWORDS = tuple(field.name for field in fields(Rules))
+IDS = {"top1": "AVE/ImageNet-v0", "mAP": "AVE/COCO-v0", "agreement": "AVE/Photos-v0"}
+KEYWORDS = ("data", "model", "precision", "render_mode", "metric", *RULE_KEYWORDS, *WORLD_KEYWORDS, *DATA_KEYWORDS)
+
+
+class Simulator:
+    def __init__(
+        self,
+        count: int,
+        data: Any = None,
+        model: Any = "default",
+        precision: str = "float32",
+        render_mode: str | None = None,
+        metric: str | None = None,
+        **keywords: Any,
+    ) -> None:
+        for name in keywords:
+            require_choice("keyword", name, KEYWORDS)
+        if render_mode is not None:
+            require_choice("render_mode", render_mode, RENDER_MODES)
+
+        def given(names: tuple[str, ...]) -> dict[str, Any]:
+            return {name: keywords[name] for name in names if name in keywords}
+
+        rules = Rules(**given(RULE_KEYWORDS))
+        if data is None and metric:
+            raise AVEError('This environment needs data="path/to/scenes". AVE/Photos-v0 and AVE/Needle-v0 need none.')
+        source = open_scenes(data, **given(DATA_KEYWORDS))
+        if metric and not keywords.get("unlabelled") and (found := task_for(source).metric) != metric:
+            raise AVEError(f"This environment scores by {metric}, but the data's labels suit {found}: use {IDS[found]}.")
+        model = default_model(source) if isinstance(model, str) and model == "default" else model
+        observer = resolve_observer(model, keywords.get("device", "cpu"), precision)
+        self.world = World(source, observer, count, **given(WORLD_KEYWORDS))
+        self.episodes = Episodes(self.world, rules, count)
+        self.schedule = Schedule(count, len(source))
+        self.observation_space = observation_space(self.episodes)
+        self.action_space = spaces.Box(-1, 1, (rules.action_size,), np.float32)
+        self.render_mode, self._tensors = render_mode, keywords.get("tensors", False)
+        self._screen: Any = None
+
+    def reset(self, rows: np.ndarray, rng: np.random.Generator, scene: Any = None) -> None:
+        """Begin these episodes, on `scene` if given. Rows never seeded take a seed from `rng`."""
+        chosen = None if scene is None else self._chosen(scene)[rows]
+        if len(unseeded := rows[~self.schedule.seeded[rows]]):
+            self.schedule.seed(unseeded, rng.integers(2**63, size=len(unseeded)).tolist())
+        drawn, seeds = self.schedule.draw(rows)
+        self.episodes.reset(rows, drawn if chosen is None else chosen, seeds)
+        if chosen is None:
+            self.world.cache.prefetch(self.schedule.upcoming(rows))
+        elif self.episodes.count < len(self.world.source):  # Scenes picked by hand are usually picked in order.
+            self.world.cache.prefetch(((chosen + self.episodes.count) % len(self.world.source)).tolist())
+
+    def _chosen(self, scene: Any) -> np.ndarray:
+        chosen, total, count = to_numpy(scene), len(self.world.source), self.episodes.count
+        if chosen.dtype.kind not in "iu" or chosen.shape not in ((), (count,)) or not ((chosen >= 0) & (chosen < total)).all():
+            each = f", or {count} of them" if count > 1 else ""
+            raise AVEError(f"options['scene'] must be a whole number from 0 to {total - 1}{each}, not {scene!r}.")
+        return np.broadcast_to(chosen, count).astype(np.int64)
+
+    def outward(self, values: Any) -> Any:
+        """An array or a dict of arrays, as the kind that the user asked for."""
+        if isinstance(values, dict):
+            return {name: self.outward(part) for name, part in values.items()}
+        return like(values, self.episodes.boxes) if self._tensors else to_numpy(values)
+
+    def observation(self, copy: bool = True) -> Observation:
+        return self.outward(observe(self.episodes, copy))
+
+    def info(self, rows: np.ndarray) -> dict[str, Any]:
+        """Gymnasium's vector form: for each key an array, and under `_key` the episodes that have it."""
+        episodes, world, info = self.episodes, self.world, {}
+
+        def add(key: str, owners: np.ndarray, values: Any) -> None:
+            whole = namespace(values).zeros((episodes.count, *values.shape[1:]), dtype=values.dtype, device=values.device)
+            whole[like(owners, whole)] = values
+            info[key], info[f"_{key}"] = whole, np.zeros(episodes.count, bool)
+            info[f"_{key}"][owners] = True
+
+        add("scene", rows, episodes.indices[rows])
+        add("tokens", rows, episodes.spent[rows])
+        objects = world.cache.objects[episodes.slots[rows]]
+        if len(rows) and objects[0] is not None:
+            add("objects", rows, np.fromiter((boxes.copy() for boxes in objects), object, len(rows)))
+        ended = rows[episodes.done[rows]]
+        if len(ended) and (episodes.reward or not world.by_agreement):
+            truth = episodes.truth(ended)
+            add("label", ended, truth)
+            if episodes.reward:
+                logits = episodes.belief(ended).logits[like(ended, episodes.boxes)]
+                add("score", ended, self.outward(world.task.outcome(logits, like(truth, logits))))
+        return info
+
+    def render(self, rows: np.ndarray) -> list[np.ndarray] | None:
+        if self.render_mode is None:
+            return None
+        if (self.episodes.indices[rows] < 0).any():
+            raise AVEError("There is nothing to draw yet: call reset() before render().")
+        from ave_env.rendering.screen import Screen
+
+        self._screen = self._screen or Screen()
+        if self.render_mode == "rgb_array":
+            return [self._screen.frame(self.episodes, row) for row in rows.tolist()]
+        self._screen.show(self.episodes, int(rows[0]), RENDER_FPS)
+        return None
+
+    def close(self) -> None:
+        self.world.cache.close()
+        if self._screen:
+            self._screen.close()
+            self._screen = None

@@ -1,0 +1,59 @@
+"""Frozen linear layers in 8 bits, about twice as fast as float32 on an x86 CPU."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ave_env.errors import AVEError
+
+
+def int8_available() -> bool:
+    return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+class _Product:
+    """x @ weight.T, with a scale for each row of both, so that no scene affects another."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self.scales = weight.abs().amax(1).clamp(min=1e-12) / 127
+        self.packed = torch.ops.onednn.qlinear_prepack((weight / self.scales[:, None]).round().to(torch.int8), None)
+        self.zero_points = torch.zeros(len(weight), dtype=torch.long)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, -2)
+        low, high = rows.amin(1, keepdim=True), rows.amax(1, keepdim=True)
+        step = torch.maximum(high, -low).clamp_(min=1e-30) / 127
+        levels = torch.addcmul(_MIDDLE, rows, 1 / step).to(torch.uint8)
+        product = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 128, self.packed, self.scales, self.zero_points, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return product.mul_(step).unflatten(0, x.shape[:-1])
+
+
+_MIDDLE = torch.tensor(128.5)
+
+
+class _Frozen(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, layer: "Int8Linear") -> Tensor:
+        ctx.layer = layer
+        return layer.product(x).add_(layer.offset)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.layer.transposed(gradient), None
+
+
+class Int8Linear(nn.Module):
+    """Stands in for a frozen `nn.Linear`. With `backward`, gradients pass through it, in 8 bits too."""
+
+    def __init__(self, linear: nn.Linear, backward: bool = False) -> None:
+        super().__init__()
+        if not int8_available():
+            raise AVEError("int8 needs an x86 CPU with AVX2. Use --precision float32.")
+        self.product, self.offset = _Product(linear.weight.detach()), linear.bias.detach()
+        self.transposed = _Product(linear.weight.detach().T.contiguous()) if backward else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _Frozen.apply(x, self)

@@ -1,0 +1,1 @@
+"""Training: adapting a pretrained ViT, the regime of Beyond Grids, and linear heads."""

@@ -1,0 +1,135 @@
+"""Make a pretrained ViT elastic, by distilling its own full view into a low-rank adapter."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ave_env import layouts
+from ave_env.arrays import resolve_device
+from ave_env.errors import require_between, require_count
+from ave_env.progress import progress
+from ave_env.scenes.source import SceneSource, load_scene
+from ave_env.scenes.splits import hold_out
+from elastic_model.loading import load_vit
+from elastic_model.observers import ViTObserver
+from elastic_model.precision import Precision, autocast, resolve_precision
+from elastic_model.saving import write_model
+from elastic_model.training.adapter import adapter_tensors, trainable, with_adapter
+from elastic_model.training.checkpoint import Checkpoint, deciding
+from elastic_model.training.distil import WHOLE, Example, distillation_losses, draw_example
+from elastic_model.training.schedule import set_rate, warm_cosine
+from elastic_model.training.teacher import FIT, TeacherViews
+from elastic_model.vit import ElasticViT
+
+LONG = 64
+"""Examples over this many tokens go in a batch of their own, so that short ones aren't padded to match."""
+
+
+@dataclass(frozen=True)
+class AdaptSettings:
+    """The defaults made the shipped `elastic-vit-b`."""
+
+    model: str = "vit-b"
+    """The ViT to adapt: vit-b, a timm model's name, or a path."""
+    out: Path = Path("runs/adapt")
+    """The folder for the model and its checkpoint. Run again to resume."""
+    steps: int = 2000
+    batch: int = 16
+    lr: float = 1e-3
+    weight_decay: float = 0.05
+    rank: int = 32
+    """Of the change to each linear layer; the patch embedding gets four times this."""
+    registers: int = 2
+    save_every: int = 20
+    tune_every: int = 500
+    """Steps between scores on the held-out scenes."""
+    seed: int = 0
+    device: str = "auto"
+    precision: Precision = "auto"
+    """The arithmetic of the frozen layers; the adapter is always kept in float32."""
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "batch", "rank", "save_every", "tune_every"):
+            require_count(f"--{name.replace('_', '-')}", getattr(self, name))
+        for name in ("registers", "seed"):
+            require_count(f"--{name}", getattr(self, name), low=0)
+        require_between("--lr", self.lr, 0)
+        require_between("--weight-decay", self.weight_decay, 0)
+
+
+def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
+    device = resolve_device(settings.device)
+    precision = resolve_precision(settings.precision, device)
+    base = load_vit(settings.model)
+    torch.manual_seed(settings.seed)
+    student = with_adapter(base.model, settings.rank, settings.registers, precision).to(device)
+    config, parameters = student.config, trainable(student)
+    views = TeacherViews(ViTObserver(base, device, precision), source)
+    fitting, tuning = hold_out(source)
+
+    @lru_cache(maxsize=4096)
+    def pixels(index: int) -> np.ndarray:
+        return load_scene(source, index, config.scene_size, FIT).pixels
+
+    factors = [p for name, p in parameters.items() if name.endswith((".up", ".down"))]
+    others = [p for name, p in parameters.items() if not name.endswith((".up", ".down"))]
+    groups = [{"params": factors, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0.0}]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+    identity = deciding(settings, AdaptSettings, model=base.fingerprint, data=source.fingerprint(), precision=precision)
+    checkpoint = Checkpoint(settings.out, identity, parameters, optimizer)
+
+    first = checkpoint.restore()
+    bar = progress(range(first, settings.steps), "Adapting", initial=first, total=settings.steps)
+    average = 0.0
+    for step in bar:
+        rng = np.random.default_rng([settings.seed, step])
+        indices = [fitting.original(int(i)) for i in rng.integers(len(fitting), size=settings.batch)]
+        examples = [draw_example(pixels(index), views[index], config.native_grid, rng) for index in indices]
+        loss = 0.0
+        for group in ([e for e in examples if len(e.boxes) <= LONG], [e for e in examples if len(e.boxes) > LONG]):
+            if group:
+                # A rich view errs less, so it counts for more, or the full view would drift.
+                weights = torch.tensor([(len(example.boxes) / 25) ** 0.5 for example in group], device=device)
+                with autocast(precision, device):
+                    part = (distillation_losses(student, group).total * weights).sum() / settings.batch
+                part.backward()
+                loss += part.item()
+        if not np.isfinite(loss):
+            raise checkpoint.diverged(step)
+        torch.nn.utils.clip_grad_norm_(parameters.values(), 1.0)
+        set_rate(optimizer, warm_cosine(step, settings.steps, min(30, settings.steps // 10), settings.lr))
+        optimizer.step()
+        optimizer.zero_grad()
+        average += (loss - average) / min(50, step - first + 1)
+        bar.set_postfix(loss=f"{average:.3f}", refresh=False)
+        if (step + 1) % settings.save_every == 0 or step + 1 == settings.steps:
+            checkpoint.save(step + 1)
+        if (step + 1) % settings.tune_every == 0 or step + 1 == settings.steps:
+            with autocast(precision, device):
+                bar.write(f"step {step + 1}: {_report(student, tuning.indices[:200].tolist(), pixels, views)}")
+
+    write_model(settings.out, config, adapter_tensors(student), base, {"command": "adapt", "settings": identity})
+    return settings.out
+
+
+@torch.no_grad()
+def _report(student: ElasticViT, indices: list[int], pixels: Callable[[int], np.ndarray], views: TeacherViews) -> str:
+    """Agreement with the teacher on the held-out scenes."""
+    plans: dict[str, Callable[[int], np.ndarray]] = {
+        "GRID 16": lambda _: layouts.grid(16),
+        "EDGE 16": lambda index: layouts.edge(16, layouts.edge_map(pixels(index))),
+    }
+    parts = []
+    for name, plan in plans.items():
+        batches = (
+            [Example(pixels(i), plan(i), WHOLE, views[i]) for i in indices[start : start + 25]]
+            for start in range(0, len(indices), 25)
+        )
+        results = [distillation_losses(student, batch) for batch in batches]
+        agrees, loss = (torch.cat([getattr(r, field) for r in results]).float().mean() for field in ("agrees", "total"))
+        parts.append(f"{name} agrees on {agrees:.1%} (loss {loss:.3f})")
+    return f"{', '.join(parts)}, of {len(indices)} held-out scenes"

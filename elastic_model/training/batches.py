@@ -1,0 +1,135 @@
+"""The regime's batches. Everything is drawn from (seed, step, place in the global batch).
+
+So the number of processes, the accumulation and any restart change nothing.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ave_env.arrays import on_device
+from ave_env.boxes import Layout, unit_grid
+from ave_env.errors import AVEError
+from ave_env.labels import Labels
+from ave_env.layouts import random_patches
+from ave_env.scenes.source import Scene, SceneSource, load_scene, reduced
+from ave_env.sensor import SceneBatch, sense
+from elastic_model.config import ModelConfig
+from elastic_model.training import augment
+from elastic_model.training.layout_mix import mixed_layout, paper_sides
+from elastic_model.training.mixing import Tokens, mixup, patchmix
+from elastic_model.training.recipe import Recipe
+
+MOST_SHUFFLED = 2**25
+"""A source larger than this is generated, and is sampled with replacement."""
+
+
+class Batch(NamedTuple):
+    """One pass of one process, before its patches are cut."""
+
+    pixels: np.ndarray
+    sizes: np.ndarray
+    boxes: np.ndarray
+    mask: np.ndarray
+    targets: np.ndarray
+    gates: np.ndarray
+    mixing: str | None
+    share: float
+
+    def tokens(self, config: ModelConfig, device: str) -> Tokens:
+        """Cut the patches on `device`, and mix them."""
+        scenes = SceneBatch(self.pixels, self.sizes, np.arange(len(self.sizes))).to(device)
+        layout = Layout(np.asarray(self.boxes), np.asarray(self.mask))
+        patches = sense(scenes, layout, config.patch_size, config.resampling)
+        patches, boxes, targets = (on_device(part, device) for part in (patches, self.boxes, self.targets))
+        tokens = Tokens(patches, boxes, on_device(self.mask, "cpu"), targets)
+        return {"mixup": mixup, "patchmix": patchmix}[self.mixing](tokens, self.share) if self.mixing else tokens
+
+
+@lru_cache(maxsize=2)
+def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch, 1]).permutation(count)
+
+
+class Batches(torch.utils.data.Dataset):
+    """Item i is pass i % passes of step i // passes, for one process."""
+
+    def __init__(
+        self, recipe: Recipe, config: ModelConfig, source: SceneSource, labels: Labels, process: int, processes: int
+    ) -> None:
+        self.recipe, self.config, self.source, self.labels = recipe, config, source, labels
+        if recipe.epoch_size is None and len(source) > MOST_SHUFFLED:
+            raise AVEError("These scenes are endless. Pass --epoch-size, or --preset needle.")
+        if recipe.batch < 2 * processes:
+            raise AVEError(f"--batch {recipe.batch} is too small for {processes} processes, which each need a pair.")
+        self.steps_per_epoch = max(1, (recipe.epoch_size or len(source)) // recipe.batch)
+        self.steps = self.steps_per_epoch * recipe.epochs
+        pairs = np.array_split(np.arange(recipe.batch // 2), processes)[process]
+        self.pairs = np.array_split(pairs, math.ceil(len(pairs) / (recipe.micro_batch // 2)))
+
+    def __len__(self) -> int:
+        return self.steps * len(self.pairs)
+
+    def __getitem__(self, item: int) -> Batch:
+        recipe, (step, part) = self.recipe, divmod(item, len(self.pairs))
+        # Both halves of each pair, so that reversing this batch is reversing the global one.
+        places = np.concatenate([self.pairs[part], recipe.batch - 1 - self.pairs[part][::-1]])
+        rng = np.random.default_rng([recipe.seed, step, 0])
+        indices = self._indices(step, rng)[places]
+        mixers = {name: alpha for name in ("mixup", "patchmix") if (alpha := getattr(recipe, name))}
+        mixing = list(mixers)[rng.integers(len(mixers))] if mixers else None
+        share = float(rng.beta(mixers[mixing], mixers[mixing])) if mixing else 1.0
+        gates = (rng.random((recipe.batch, self.config.depth, 2)) >= recipe.drop_path) / (1 - recipe.drop_path)
+        # The grid's order is shuffled, or PatchMix would always swap the bottom rows.
+        grid = None if rng.random() < recipe.elastic_share else unit_grid(self.config.native_grid)
+        grid = rng.permutation(grid) if grid is not None and mixing == "patchmix" else grid
+        count = self.count(rng)
+
+        rngs = [np.random.default_rng([recipe.seed, step, 2, place]) for place in places.tolist()]
+        scenes = [self._scene(index, rng) for index, rng in zip(indices.tolist(), rngs, strict=True)]
+        boxes = [self.elastic(count, *pair) if grid is None else grid for pair in zip(scenes, rngs, strict=True)]
+        if mixing == "mixup":
+            boxes[len(boxes) // 2 :] = boxes[: len(boxes) // 2][::-1]
+        truth = self.labels(indices)
+        targets = truth if truth.ndim == 2 else truth[:, None] == np.arange(len(self.config.classes))
+        stacked = SceneBatch.stack([scene.pixels for scene in scenes])
+        weights = targets.astype(np.float32), gates[places].astype(np.float32)
+        return Batch(stacked.pixels, stacked.sizes, *Layout.stack(boxes), *weights, mixing, share)
+
+    def _indices(self, step: int, rng: np.random.Generator) -> np.ndarray:
+        epoch, within = divmod(step, self.steps_per_epoch)
+        if len(self.source) > MOST_SHUFFLED:
+            return rng.integers(len(self.source), size=self.recipe.batch)
+        positions = (within * self.recipe.batch + np.arange(self.recipe.batch)) // self.recipe.repeats
+        return _shuffled(len(self.source), self.recipe.seed, epoch)[positions % len(self.source)]
+
+    def count(self, rng: np.random.Generator) -> int:
+        """One count for the batch, so that it packs tightly; small counts as often as large, by ratio."""
+        if self.recipe.tokens is None:
+            return self.config.native_grid**2
+        low, high = self.recipe.tokens
+        return min(high, int(low * ((high + 1) / low) ** rng.random()))
+
+    def elastic(self, count: int, scene: Scene, rng: np.random.Generator) -> np.ndarray:
+        if self.recipe.layouts == "mix":
+            return mixed_layout(count, scene, self.config.native_grid, rng)
+        return random_patches(count, paper_sides(self.config.native_grid), rng)
+
+    def _scene(self, index: int, rng: np.random.Generator) -> Scene:
+        recipe, size = self.recipe, self.config.scene_size
+        if recipe.min_crop < 1:
+            pixels, objects = augment.random_crop(self.source.image(index, 2 * size), recipe.min_crop, rng), None
+            pixels = reduced(pixels, min(size, pixels.shape[0]), min(size, pixels.shape[1]))
+        else:
+            pixels, objects = load_scene(self.source, index, size, self.source.fit)
+        if recipe.flip and rng.random() < 0.5:
+            pixels = np.ascontiguousarray(pixels[:, ::-1])
+            objects = None if objects is None else np.hstack([1 - objects[:, :1] - objects[:, 2:3], objects[:, 1:]])
+        if recipe.three_augment:
+            pixels = augment.three_augment(pixels, rng)
+        if recipe.colour_jitter:
+            pixels = augment.colour_jitter(pixels, recipe.colour_jitter, rng)
+        return Scene(pixels, objects)

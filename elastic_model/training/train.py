@@ -1,0 +1,165 @@
+"""The training regime of Beyond Grids, on one process or many."""
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from accelerate import Accelerator
+from timm.optim import Lamb
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from torch.utils.tensorboard import SummaryWriter
+
+from ave_env.arrays import on_device, resolve_device
+from ave_env.errors import AVEError
+from ave_env.labels import Labels
+from ave_env.observer import ObserverSpec
+from ave_env.progress import progress
+from ave_env.scenes.source import SceneSource
+from ave_env.scenes.splits import hold_out
+from elastic_model.config import ModelConfig
+from elastic_model.loading import load_vit
+from elastic_model.precision import resolve_precision
+from elastic_model.saving import write_model
+from elastic_model.training.batches import Batch, Batches
+from elastic_model.training.checkpoint import Checkpoint, deciding
+from elastic_model.training.recipe import Recipe
+from elastic_model.training.schedule import set_rate, warm_cosine
+from elastic_model.training.validation import outcomes
+from elastic_model.vit import ElasticViT
+
+LOG_EVERY = 20
+MOST_VALIDATED = 2000
+
+
+def classes_of(source: SceneSource) -> tuple[str, ...]:
+    """The classes of a new head: the source's, or 0 up to its largest bare label."""
+    if source.labelled == "none":
+        raise AVEError("Training needs labelled scenes, such as class folders. `ave adapt` needs none.")
+    if source.classes is not None:
+        return tuple(source.classes)
+    return tuple(map(str, range(1 + int(Labels(source, None)(np.arange(len(source))).max()))))
+
+
+def train_model(recipe: Recipe, source: SceneSource) -> Path:
+    torch.manual_seed(recipe.seed)
+    model = _starting_model(recipe, source)
+    fitting, tuning = hold_out(source)
+    for stage in (recipe, recipe.finetuning()) if recipe.finetune_epochs else (recipe,):
+        accelerator = fit(model, model.config, stage, fitting, tuning)
+    if accelerator.is_main_process:
+        made_by = {"command": "train-model", "settings": deciding(recipe, Recipe, data=source.fingerprint())}
+        write_model(recipe.out, model.config, model.state_dict(), None, made_by)
+    accelerator.wait_for_everyone()
+    return recipe.out
+
+
+def _starting_model(recipe: Recipe, source: SceneSource) -> ElasticViT:
+    classes, multi_label = classes_of(source), source.labelled == "multi"
+    if recipe.model is None:
+        return ElasticViT(recipe.config(classes, multi_label))
+    model = load_vit(recipe.model).model
+    try:
+        Labels(source, ObserverSpec(recipe.model, model.config.classes, multi_label=model.config.multi_label))
+    except AVEError:  # other classes, so a new head
+        model.config = replace(model.config, classes=classes, multi_label=multi_label)
+        model.head = nn.Linear(model.config.width, len(classes))
+    return model
+
+
+def fit(network: nn.Module, config: ModelConfig, recipe: Recipe, fitting: SceneSource, tuning: SceneSource) -> Any:
+    """Train `network` in place, resuming if `recipe.out` has a checkpoint. Returns the accelerator."""
+    device = resolve_device(recipe.device)
+    precision = resolve_precision(recipe.precision, device, int8=False)
+    accelerator = Accelerator(cpu=device == "cpu", mixed_precision="bf16" if precision == "bfloat16" else "no")
+    labels = Labels(fitting, ObserverSpec("The model", config.classes, multi_label=config.multi_label))
+    batches = Batches(recipe, config, fitting, labels, accelerator.process_index, accelerator.num_processes)
+    optimizer = make_optimizer(network.to(accelerator.device).train(), recipe)
+    identity = deciding(recipe, Recipe, data=fitting.fingerprint(), precision=precision)
+    checkpoint = Checkpoint(recipe.out, identity, network.state_dict(), optimizer)
+    first, main = checkpoint.restore(), accelerator.is_main_process
+    shared = accelerator.prepare(network)
+
+    workers = recipe.workers if recipe.workers is not None else 0 if device == "cpu" else 8
+    remaining = range(first * len(batches.pairs), len(batches))
+    loader = iter(DataLoader(batches, None, sampler=remaining, num_workers=workers, pin_memory=device != "cpu"))
+    warmup = round(recipe.warmup_epochs * batches.steps_per_epoch)
+    bar = progress(range(first, batches.steps), "Training", initial=first, total=batches.steps, disable=not main)
+    recent = torch.zeros((), device=accelerator.device)
+    with SummaryWriter(recipe.out / "logs", purge_step=first + 1) if main else contextlib.nullcontext() as log:
+        for step in bar:
+            rate = warm_cosine(step, batches.steps, warmup, recipe.lr, recipe.warmup_lr, recipe.final_lr)
+            set_rate(optimizer, rate)
+            recent += accumulate(accelerator, shared, [next(loader) for _ in batches.pairs], config, recipe)
+            nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+
+            done = step + 1
+            epoch, within = divmod(done, batches.steps_per_epoch)
+            saving = within == 0 or done % recipe.save_every == 0
+            if saving or done % LOG_EVERY == 0:  # Only now does anything wait for the device.
+                loss = float(accelerator.reduce(recent, "sum")) / (done - first)
+                if not np.isfinite(loss):
+                    raise checkpoint.diverged(done)
+                first, recent = done, torch.zeros_like(recent)
+                bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
+                _log(log, done, {"train/loss": loss, "train/lr": rate})
+            if within == 0:
+                scores = _validate(accelerator, network, batches, tuning)
+                _log(log, done, {f"held_out/{name}": score for name, score in scores.items()})
+                if main:
+                    bar.write(f"epoch {epoch}, held out: " + ", ".join(f"{k} {v:.1f}%" for k, v in scores.items()))
+            if saving and main:
+                checkpoint.save(done)
+    accelerator.unwrap_model(shared, keep_fp32_wrapper=False)
+    return accelerator
+
+
+def accumulate(accelerator: Any, network: Any, passes: list[Batch], config: ModelConfig, recipe: Recipe) -> Tensor:
+    """Leave the global batch's gradient in `network`, and return this process's part of its mean loss."""
+    device, total = str(accelerator.device), torch.zeros((), device=accelerator.device)
+    for batch in passes:
+        with contextlib.nullcontext() if batch is passes[-1] else accelerator.no_sync(network):
+            patches, boxes, mask, targets = batch.tokens(config, device)
+            gates = on_device(batch.gates, device) if recipe.drop_path else None
+            logits = network(patches, boxes, mask, gates=gates).logits
+            loss = _losses(logits.float(), targets, recipe, config.multi_label).sum() / recipe.batch
+            accelerator.backward(loss * accelerator.num_processes)  # Processes average their gradients.
+        total += loss.detach()
+    return total
+
+
+def _losses(logits: Tensor, targets: Tensor, recipe: Recipe, multi_label: bool) -> Tensor:
+    if recipe.loss == "ce" and not multi_label:
+        return F.cross_entropy(logits, targets, label_smoothing=recipe.smoothing, reduction="none")
+    targets = (targets > 0).float() if recipe.binarise else targets
+    targets = targets * (1 - recipe.smoothing) + recipe.smoothing / targets.shape[1]
+    return F.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(1)
+
+
+def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    decays = {p: p.ndim > 1 and "prefix" not in name and "positions" not in name for name, p in network.named_parameters()}
+    groups = [
+        {"params": [p for p, decay in decays.items() if decay == wanted], "weight_decay": recipe.weight_decay * wanted}
+        for wanted in (True, False)
+    ]
+    return Lamb(groups) if recipe.optimizer == "lamb" else torch.optim.AdamW(groups, fused=True)
+
+
+def _validate(accelerator: Any, network: nn.Module, batches: Batches, tuning: SceneSource) -> dict[str, float]:
+    chosen = np.unique(np.linspace(0, len(tuning) - 1, MOST_VALIDATED).astype(int))
+    own, scores = np.array_split(chosen, accelerator.num_processes)[accelerator.process_index], {}
+    for name in ("grid", "elastic") if batches.recipe.elastic_share else ("grid",):
+        right = torch.tensor(outcomes(network, batches, tuning, own, name == "elastic").sum(), device=accelerator.device)
+        scores[name] = 100 * float(accelerator.reduce(right, "sum")) / len(chosen)
+    return scores
+
+
+def _log(log: Any, step: int, values: dict[str, float]) -> None:
+    for name, value in values.items() if log else ():
+        log.add_scalar(name, value, step)

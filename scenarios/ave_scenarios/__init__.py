@@ -1,0 +1,3 @@
+"""What a user runs: the `ave` command and its experiments. It has no Python API."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+from ave_scenarios.cli import main
+
+main()

@@ -1,0 +1,28 @@
+"""Flags and scenes for `elastic_model.training.adapt`."""
+
+from dataclasses import dataclass
+
+from ave_env.errors import AVEError
+from ave_env.scenes.opening import open_scenes
+from ave_env.scenes.splits import Unlabelled, sample
+from ave_scenarios import flags
+from ave_scenarios.reporting.report import Report
+from elastic_model.training.adapt import AdaptSettings, adapt
+
+
+@dataclass(frozen=True)
+class Settings(AdaptSettings):
+    data: str | None = None
+    """Training photographs, in any usual form; several are comma-separated. Labels are ignored."""
+    split: str = "train"
+    limit: int | None = None
+    """Use only this many scenes, drawn at random by the seed."""
+
+
+def run(settings: Settings) -> None:
+    if settings.data is None:
+        raise AVEError("This needs training photographs: pass --data PATH.")
+    sources = [open_scenes(name, settings.split, unlabelled=True) for name in flags.names(settings.data, "--data")]
+    Report(settings.out)
+    folder = adapt(settings, sample(Unlabelled(sources), settings.limit, settings.seed))
+    print(f"Saved the adapted model. Use it with --model {folder}")

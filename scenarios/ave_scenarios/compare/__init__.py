@@ -1,0 +1,1 @@
+"""`ave compare`: which policy gets the most from a budget?"""

@@ -1,0 +1,88 @@
+"""The sweep: every model, policy and budget."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ave_agents.controls import Shuffled
+from ave_agents.policy import Planner
+from ave_agents.registry import Roster, shipped_agents
+from ave_agents.tuned import Tuning
+from ave_env.errors import require_between
+from ave_env.rules import Rules
+from ave_env.scenes.opening import open_scenes
+from ave_env.scenes.samples import PHOTOGRAPHS
+from ave_env.scenes.source import SceneSource
+from ave_env.world import World
+from ave_scenarios import flags
+from ave_scenarios.compare.analysis import write_analysis
+from ave_scenarios.evaluation import processes
+from ave_scenarios.evaluation.outcome import Entry
+from ave_scenarios.evaluation.runner import Runner
+from ave_scenarios.reporting.record import check_repeat, run_record
+from ave_scenarios.reporting.report import Report
+
+HEURISTICS = ("grid", "central", "edge")
+SAMPLE_NOTE = (
+    "This is a small sample: crops of {} photographs, so even these wide intervals are too narrow. With no labels, "
+    "it is scored by agreement with the model's own full view.\nFor real data: ave compare --data path/to/imagenet/val"
+)
+
+
+@dataclass(frozen=True)
+class Settings(flags.ScoringFlags):
+    policies: str | None = None
+    """Names, agents' paths or module:attribute, comma-separated. The first is the baseline for differences.
+    By default grid, central, edge, and ppo where one ships for the model."""
+    budgets: str = "16,25,49"
+    """Token budgets, comma-separated."""
+    judge: str | None = None
+    """A second model, which scores the same boxes."""
+    tune_on: str | None = None
+    """Training data on which to tune zoom and fixed, where no tuning ships for the model and budget."""
+    target: float | None = None
+    """Report the tokens that each policy needs for this score; by default, nine tenths of the best."""
+    out: Path = Path("runs/compare")
+
+
+def tuning_scenes(settings: Settings) -> SceneSource | None:
+    if settings.tune_on is not None:
+        return open_scenes(settings.tune_on, "train", unlabelled=settings.unlabelled)
+    is_needle = (settings.data or "").partition(":")[0].lower() == "needle"
+    return open_scenes(settings.data, "train") if is_needle else None
+
+
+def entries_for(settings: Settings, world: World) -> list[Entry]:
+    default = [*HEURISTICS, *(["ppo"] if "ppo" in shipped_agents(world.spec) else [])]
+    names = default if settings.policies is None else flags.names(settings.policies, "--policies")
+    roster = Roster(Tuning(world, tuning_scenes(settings)))
+    entries = [Entry(name, roster[name], budget) for name in names for budget in flags.budgets(settings.budgets)]
+    for entry in entries:  # Refuse now what would fail later.
+        policy = entry.policy.policy if isinstance(entry.policy, Shuffled) else entry.policy
+        if not isinstance(policy, Planner) or policy.glimpse_grid != 1:
+            Rules(entry.budget, policy.glimpse_grid or settings.glimpse_grid)
+    return entries
+
+
+def run(settings: Settings) -> None:
+    flags.budgets(settings.budgets)
+    if settings.target is not None:
+        require_between("--target", settings.target, 0, 100)
+    runner = Runner(settings, settings.scenes("val", settings.unlabelled), settings.out)
+    worlds = [runner.world(name) for name in (flags.names(settings.model, "--model") if settings.model else [None])]
+    judge = runner.world(settings.judge) if settings.judge else None
+    entries = [entries_for(settings, world) for world in worlds]
+    fingerprints = runner.fingerprints() | {
+        f"policy {entry.name} with {world.spec.name}": entry.policy.fingerprint
+        for world, own in zip(worlds, entries, strict=True)
+        for entry in own
+    }
+    check_repeat(settings.repeat, fingerprints)
+    report = Report(settings.out)
+
+    outcomes = [o for world, own in zip(worlds, entries, strict=True) for o in runner.evaluate(world, own, judge)]
+    if processes.rank() == 0:
+        notes = [SAMPLE_NOTE.format(len(PHOTOGRAPHS))] if settings.data is None else []
+        notes += runner.notes()
+        record = run_record("compare", settings, fingerprints, skipped=runner.skipped_names())
+        write_analysis(report, outcomes, settings.target, notes, record)
+        report.finish(record)

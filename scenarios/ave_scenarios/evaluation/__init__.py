@@ -1,0 +1,1 @@
+"""The one runner that scores policies, and the statistics of its results."""

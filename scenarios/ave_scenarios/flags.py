@@ -1,0 +1,74 @@
+"""The flags that commands share, so that each is spelled and read in one way."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ave_env.boxes import MAX_BUDGET
+from ave_env.errors import AVEError, require_count
+from ave_env.scenes.opening import open_scenes
+from ave_env.scenes.source import SceneSource
+from ave_env.scenes.splits import sample
+
+
+@dataclass(frozen=True)
+class DataFlags:
+    data: str | None = None
+    """A folder or file in any usual form; needle, imagenette, cifar10, cifar100 or flowers102; or module:attribute."""
+    split: str | None = None
+    """Which split of data that has several: by default val to score, and train to train."""
+    labels: Path | None = None
+    """A label file for a flat folder of images."""
+    limit: int | None = None
+    """Use only this many scenes, drawn at random by the seed."""
+    seed: int = 0
+
+    def scenes(self, split: str, unlabelled: bool = False) -> SceneSource:
+        """The scenes, from `split` unless --split says otherwise."""
+        require_count("--seed", self.seed, low=0)
+        if self.data is None and split == "train":
+            raise AVEError("This needs training scenes: pass --data PATH.")
+        return sample(open_scenes(self.data, self.split or split, self.labels, unlabelled), self.limit, self.seed)
+
+
+@dataclass(frozen=True)
+class ModelFlags(DataFlags):
+    model: str | None = None
+    """elastic-vit-b, vit-b, canvas:vit-b, canvas:TIMM_NAME, a path or module:attribute. The default suits the data."""
+    unlabelled: bool = False
+    """Ignore any labels, and score by agreement with the model's full view."""
+    fit: Literal["crop", "squash", "pad"] | None = None
+    """How scenes are made square: by default squash where objects are labelled, and else crop."""
+    resampling: Literal["area", "bilinear"] | None = None
+    """Override the model's own resampling."""
+    device: str = "auto"
+    precision: Literal["float32", "bfloat16", "int8", "auto"] = "float32"
+    """auto is the fastest on this machine, and may cost about half a point."""
+
+
+@dataclass(frozen=True)
+class ScoringFlags(ModelFlags):
+    glimpse_grid: int = 2
+    """A glimpse is this many patches wide."""
+    batch: int | None = None
+    """Scenes played at once: by default 32 on a CPU, and 256 on a GPU."""
+    skip_broken: bool = False
+    """Skip and list unreadable images, rather than stop at the first."""
+    repeat: Path | None = None
+    """Take the settings from an earlier run.json, and check that the data and weights are the same."""
+
+
+def names(text: str, flag: str) -> list[str]:
+    """The distinct items of a comma-separated flag."""
+    items = list(dict.fromkeys(item.strip() for item in text.split(",") if item.strip()))
+    if not items:
+        raise AVEError(f"{flag} is empty. List its values with commas between them.")
+    return items
+
+
+def budgets(text: str) -> list[int]:
+    items = names(re.sub(r"[\s;]+", ",", text), "--budgets")
+    for item in items:
+        require_count("Each of --budgets", int(item) if item.isdecimal() else item, high=MAX_BUDGET)
+    return sorted(set(map(int, items)))

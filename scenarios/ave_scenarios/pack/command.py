@@ -1,0 +1,36 @@
+"""Flags and scenes for `ave_env.scenes.packed`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ave_env.errors import AVEError, require_choice, require_count
+from ave_env.scenes.packed import pack
+from ave_env.world import MAX_SCENE_SIZE
+from ave_scenarios.flags import DataFlags
+
+
+@dataclass(frozen=True)
+class Settings(DataFlags):
+    out: Path = Path("runs/pack")
+    """A new folder, or a pack of the same data that was cut off."""
+    size: int = 448
+    """Scenes are reduced to this side, which should be the model's scene size. None is enlarged."""
+    fit: Literal["crop", "squash", "pad"] | None = None
+    """How scenes are made square: by default squash where objects are labelled, and else crop."""
+    unlabelled: bool = False
+    """Ignore any labels."""
+    skip_broken: bool = False
+    """Skip and list unreadable images, rather than stop at the first."""
+
+
+def run(settings: Settings) -> None:
+    if settings.data is None:
+        raise AVEError("Pass the scenes to pack as --data PATH.")
+    require_count("--size", settings.size, high=MAX_SCENE_SIZE)
+    source = settings.scenes("val", settings.unlabelled)
+    require_choice("fit", fit := settings.fit or source.fit, source.fits)
+    skipped = pack(source, settings.out, settings.size, fit, settings.skip_broken)
+    for message in skipped:
+        print(f"Skipped: {message}")
+    print(f"Packed {len(source) - len(skipped):,} scenes. Use them with --data {settings.out}")

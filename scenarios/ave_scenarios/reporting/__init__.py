@@ -1,0 +1,1 @@
+"""The one writer of tables, figures and run records."""

@@ -1,0 +1,61 @@
+"""The look of every figure: colours that colour-blind readers can tell apart, and a marker for each too."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from ave_env.rendering.palette import SERIES
+from ave_scenarios.reporting.tables import printable
+
+MARKERS = "osD^vPX*<>"
+METRICS = {"top1": "Top-1 accuracy (%)", "agreement": "Agreement with the full view (%)", "mAP": "mAP (%)"}
+STYLE: Any = {
+    "text.parse_math": False,  # A name with `$` in it is not a formula.
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "ave",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 10,
+}
+
+
+class Curve(NamedTuple):
+    label: str
+    x: Sequence[float]
+    estimates: Sequence[Sequence[float]]
+    """(value, low, high) at each x."""
+    dashed: bool = False
+
+
+def new_figure(width: float, height: float) -> Figure:
+    matplotlib.rcParams.update(STYLE)
+    return Figure((width, height), layout="constrained")
+
+
+def colour(index: int) -> tuple[float, ...]:
+    return tuple(channel / 255 for channel in SERIES[index % len(SERIES)])
+
+
+def draw_curves(axes: Any, curves: Sequence[Curve], x_label: str, y_label: str) -> None:
+    for index, curve in enumerate(curves):
+        x, values, lows, highs = zip(*sorted((x, *e) for x, e in zip(curve.x, curve.estimates, strict=True)), strict=True)
+        style = {"marker": MARKERS[index % len(MARKERS)], "linestyle": "--" if curve.dashed else "-", "markersize": 5}
+        axes.plot(x, values, color=colour(index), **style)
+        axes.vlines(x, lows, highs, color=colour(index), alpha=0.6, linewidth=1.2)
+        axes.fill_between(x, lows, highs, color=colour(index), alpha=0.08, linewidth=0)
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.grid(alpha=0.25)
+
+
+def add_legend(figure: Figure, axes: Any, curves: Sequence[Curve]) -> None:
+    # Given outright, as matplotlib would drop a label that starts with an underscore.
+    labels = [shortened(curve.label, 44) for curve in curves]
+    figure.legend(axes.get_lines()[: len(curves)], labels, loc="outside right center", frameon=False)
+
+
+def shortened(text: str, most: int) -> str:
+    """With the middle cut, as paths differ at their ends."""
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"

@@ -1,0 +1,64 @@
+"""run.json: all that is needed to cite a run, or to repeat it."""
+
+import platform
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from ave_env.errors import AVEError
+from ave_env.files import read_json
+
+FORMAT = 1
+LIBRARIES = ("ave", "torch", "timm", "numpy", "numba", "gymnasium", "scikit-image", "pillow", "opencv-python-headless")
+
+
+def _version(library: str) -> str | None:
+    try:
+        return version(library)
+    except PackageNotFoundError:  # an uninstalled tree
+        return None
+
+
+def run_record(command: str, settings: Any, fingerprints: Mapping[str, str | None], **more: Any) -> dict[str, Any]:
+    from ave_scenarios.evaluation.journal import code_fingerprint
+
+    versions = {"python": platform.python_version(), "code": code_fingerprint()} | {n: _version(n) for n in LIBRARIES}
+    return {
+        "kind": "run",
+        "format": FORMAT,
+        "command": command,
+        "settings": {name: value for name, value in asdict(settings).items() if name != "repeat"},
+        "fingerprints": dict(fingerprints),
+        "versions": versions,
+        "machine": f"{platform.system()} {platform.machine()}",
+        **more,
+    }
+
+
+def _read(path: str | Path) -> dict[str, Any]:
+    return read_json(Path(path) / "run.json" if Path(path).is_dir() else Path(path), "run", FORMAT)
+
+
+def recorded_settings(path: str | Path, command: str, kind: Any) -> dict[str, Any]:
+    """The settings of an earlier run, bar --out, so that repeating it neither reuses nor overwrites it."""
+    record = _read(path)
+    if record.get("command") != command or not isinstance(record.get("settings"), dict):
+        raise AVEError(f"{path} records a run of `ave {record.get('command')}`, not of `ave {command}`.")
+    values = {}
+    for field in fields(kind):
+        if field.name in record["settings"]:
+            value = record["settings"][field.name]
+            is_path = isinstance(value, str) and "Path" in str(field.type)
+            values[field.name] = Path(value) if is_path else tuple(value) if isinstance(value, list) else value
+    return values | {"out": Path(f"{values['out']}-repeat")}
+
+
+def check_repeat(path: Path | None, fingerprints: Mapping[str, str | None]) -> None:
+    """Say which inputs are no longer those of the run being repeated."""
+    recorded = _read(path).get("fingerprints", {}) if path else {}
+    for name, fingerprint in fingerprints.items():
+        if recorded.get(name, fingerprint) != fingerprint:
+            print(f"Warning: {name} differs from the recorded run's, so results may too.", file=sys.stderr)

@@ -1,0 +1,58 @@
+"""Rows as CSV, Markdown, LaTeX or plain text. Whatever a user named a thing, it stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+Row = dict[str, Any]
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$"}
+LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    # A spreadsheet would run such a cell as a formula; the apostrophe is its own mark for text.
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS) else value
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_csv_cell, rows[0]))
+    writer.writerows([_csv_cell(row[column]) for column in rows[0]] for row in rows)
+    return text.getvalue()
+
+
+def printable(text: Any) -> str:
+    """One line, with no control characters, and none of the stray bytes that a file's name may hold."""
+    return "".join(character if character.isprintable() else "?" for character in " ".join(str(text).split()))
+
+
+def _formatted(rows: Sequence[Row], style: str, escape: Any) -> str:
+    cells = [[escape(printable(value)) for value in row.values()] for row in rows]
+    return tabulate(cells, [escape(printable(column)) for column in rows[0]], style, disable_numparse=True) + "\n"
+
+
+def as_text(rows: Sequence[Row]) -> str:
+    return _formatted(rows, "simple", str)
+
+
+def as_markdown(rows: Sequence[Row]) -> str:
+    return _formatted(rows, "github", lambda text: re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text))
+
+
+def as_latex(rows: Sequence[Row]) -> str:
+    return _formatted(rows, "latex_raw", lambda text: "".join(LATEX.get(character, character) for character in text))
+
+
+def with_interval(estimate: Sequence[float], signed: bool = False) -> str:
+    value, low, high = (f"{number:{'+' if signed else ''}.1f}" for number in estimate)
+    return f"{value} ({low}, {high})"

@@ -1,0 +1,25 @@
+"""Flags and scenes for `elastic_model.training.train`."""
+
+from dataclasses import dataclass
+
+from ave_scenarios.evaluation import processes
+from ave_scenarios.flags import DataFlags
+from ave_scenarios.reporting.report import Report
+from elastic_model.training.recipe import PRESETS, Recipe
+from elastic_model.training.train import train_model
+
+__all__ = ["PRESETS", "Settings", "run"]
+
+
+@dataclass(frozen=True)
+class Settings(Recipe, DataFlags):
+    preset: str = "imagenet"
+    """Defaults for the other flags: imagenet (the paper's), small (32 px, for a GPU), tiny (for a CPU), needle."""
+
+
+def run(settings: Settings) -> None:
+    source = settings.scenes("train")
+    Report(settings.out)
+    folder = train_model(settings, source)
+    if processes.rank() == 0:
+        print(f"Saved the model. Use it with --model {folder}")
