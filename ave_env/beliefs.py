@@ -8,14 +8,14 @@ from ave_env.observer import Belief, Observer
 
 
 class Beliefs:
-    def __init__(self, observer: Observer, count: int, budget: int, tokens: bool, device: str | None) -> None:
-        self.observer, self.with_tokens = observer, tokens
+    def __init__(self, observer: Observer, count: int, budget: int, tokens: bool, attention: bool, device: str | None) -> None:
+        self.observer, self.with_tokens = observer, tokens or attention
         width, classes = observer.spec.width, len(observer.spec.classes)
         self.held = Belief(
             zeros((count, classes), "float32", device),
             zeros((count, width), "float32", device) if width else None,
             zeros((count, budget, width), "float32", device) if tokens else None,
-            zeros((count, budget), "float32", device) if tokens else None,
+            zeros((count, budget), "float32", device) if self.with_tokens else None,
         )
         self.stale = np.zeros(count, bool)
         self.passes: list[list[int]] = [[] for _ in range(count)]

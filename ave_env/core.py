@@ -8,18 +8,19 @@ import numpy as np
 
 from ave_env.arrays import Array, like, namespace, to_numpy, zeros
 from ave_env.beliefs import Beliefs
-from ave_env.boxes import Layout, action_to_glimpse, split
+from ave_env.boxes import Layout, action_to_glimpse, split, unit_grid
 from ave_env.errors import AVEError
 from ave_env.observer import Belief
 from ave_env.perturbations import Perturbation
-from ave_env.rewards import REWARDS, Transition, sparse
+from ave_env.rewards import AT_THE_END, REWARDS, Transition
 from ave_env.rules import Rules
 from ave_env.sensor import SceneBatch, sense_boxes
 from ave_env.world import World
 
 
 class Episodes:
-    def __init__(self, world: World, rules: Rules, count: int) -> None:
+    def __init__(self, world: World, rules: Rules, count: int, attention: bool = False) -> None:
+        """With `attention`, beliefs hold it whatever the observation, for drawing."""
         self.world, self.rules, self.count = world, rules, count
         side, device = world.patch_size, world.device
         self.patches = zeros((count, rules.budget, side, side, 3), "uint8", device)
@@ -37,7 +38,7 @@ class Episodes:
         self.reward = None
         if world.observer:
             tokens = rules.observation == "token_features"
-            self.beliefs = Beliefs(world.observer, count, rules.budget, tokens, device)
+            self.beliefs = Beliefs(world.observer, count, rules.budget, tokens, attention, device)
             self.reward = REWARDS[rules.reward] if isinstance(rules.reward, str) else rules.reward
 
     @property
@@ -54,6 +55,8 @@ class Episodes:
         self.mask[rows], self.spent[rows], self.done[rows] = False, 0, False
         if self.beliefs:
             self.beliefs.reset(rows)
+        if self.rules.opening:
+            self._sense(Layout.repeat(unit_grid(self.rules.glimpse_grid), len(rows)), rows)
 
     def release(self, rows: np.ndarray) -> None:
         """End these episodes and give their scenes back to the cache."""
@@ -84,6 +87,12 @@ class Episodes:
         cost = layout.mask.sum(1)
         if (self.spent[rows] + cost > self.rules.budget).any():
             raise AVEError(f"{(self.spent[rows] + cost).max()} tokens would exceed the budget of {self.rules.budget}.")
+        before = self._logits_before(rows)
+        self._sense(layout, rows)
+        self.done[rows] = last | (self.spent[rows] + self.rules.glimpse_tokens > self.rules.budget)
+        return self._rewards(rows, cost, before)
+
+    def _sense(self, layout: Layout, rows: np.ndarray) -> None:
         places = self.spent[rows, None] + layout.mask.cumsum(1) - 1
         boxes, mask = self._perturbed(layout, rows)
         scene_rows, places, boxes = rows[mask.nonzero()[0]], places[mask], like(boxes[mask], self.boxes)
@@ -91,11 +100,9 @@ class Episodes:
         self.patches[at] = sense_boxes(self.scenes, scene_rows, boxes, self.world.patch_size, self.world.resampling)
         self.boxes[at] = boxes
         self.mask[scene_rows, places] = True
-        self.spent[rows] += cost
-        self.done[rows] = last | (self.spent[rows] + self.rules.glimpse_tokens > self.rules.budget)
+        self.spent[rows] += layout.mask.sum(1)
         if self.beliefs:
             self.beliefs.stale[scene_rows] = True
-        return self._rewards(rows, cost)
 
     def belief(self, rows: np.ndarray | None = None) -> Belief:
         """Every episode's belief, of which those in `rows` are sure to be current. Don't write to it."""
@@ -112,16 +119,21 @@ class Episodes:
         each = [self.perturbation(Layout(*one), rng) for *one, rng in zip(*layout, rngs, strict=True)]
         return Layout(*map(np.stack, zip(*each, strict=True)))
 
-    def _rewards(self, rows: np.ndarray, cost: np.ndarray) -> Array:
+    def _logits_before(self, rows: np.ndarray) -> Array:
+        if self.reward is None or self.reward in AT_THE_END:
+            return None
+        return self.belief(rows).logits[like(rows, self.boxes)]
+
+    def _rewards(self, rows: np.ndarray, cost: np.ndarray, before: Array) -> Array:
         prices = np.zeros(self.count, np.float32)
         prices[rows] -= self.rules.token_price * cost
         rewards = like(prices, self.boxes)
-        rows = rows[self.done[rows]] if self.reward is sparse else rows
-        if self.reward is None or self.beliefs is None or not len(rows):
+        rows = rows[self.done[rows]] if self.reward in AT_THE_END else rows
+        if self.reward is None or not len(rows):
             return rewards
         at, xp = like(rows, rewards), namespace(rewards)
-        before = self.beliefs.held.logits[at]
         after = self.belief(rows).logits[at]
+        before = xp.zeros_like(after) if before is None else before
         truth, done = like(self.truth(rows), rewards), like(self.done[rows], rewards)
         gained = like(self.reward(Transition(self.world.task, before, after, truth, done)), rewards)
         rewards[at] += xp.astype(gained, xp.float32)

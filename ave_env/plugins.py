@@ -10,10 +10,18 @@ from typing import Any
 from ave_env.errors import AVEError
 
 REFERENCE = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
+OWN_PREFIXES = ("canvas", "stitched", "nearest", "needle")
 
 
 def is_reference(name: object) -> bool:
     return isinstance(name, str) and REFERENCE.fullmatch(name) is not None
+
+
+def names_code(value: object) -> bool:
+    """Whether a setting would import a module. One read from a file must never be allowed to."""
+    parts = (part.strip() for part in re.split("[,@]", value)) if isinstance(value, str) else ()
+    bare = (re.sub("^(shuffled:)+", "", part, flags=re.IGNORECASE) for part in parts)
+    return any(is_reference(part) and part.partition(":")[0] not in OWN_PREFIXES for part in bare)
 
 
 def load_attribute(reference: str) -> Any:

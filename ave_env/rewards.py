@@ -24,9 +24,16 @@ def dense(step: Transition) -> Array:
     return step.task.log_likelihood(step.after, step.truth) - step.task.log_likelihood(step.before, step.truth)
 
 
+def final(step: Transition) -> Array:
+    """The whole gain, paid at the end."""
+    return dense(step._replace(before=step.before * 0)) * step.done
+
+
 def sparse(step: Transition) -> Array:
-    """How right the final answer is. The core asks only at the end, to spare the observer."""
+    """How right the answer is, paid at the end."""
     return step.task.outcome(step.after, step.truth) * step.done
 
 
-REWARDS: dict[str, Reward] = {"dense": dense, "sparse": sparse}
+REWARDS: dict[str, Reward] = {"dense": dense, "final": final, "sparse": sparse}
+AT_THE_END = (final, sparse)
+"""The core asks for these only when an episode ends, to spare the observer."""

@@ -18,6 +18,8 @@ class Rules:
     reward: str | Reward | None = "dense"
     stop: bool = False
     token_price: float = 0.0
+    opening: bool = False
+    """Whether each episode begins with a glimpse of the whole scene already taken, and paid for."""
     canvas_size: int = 224
 
     def __post_init__(self) -> None:
@@ -28,6 +30,8 @@ class Rules:
         require_between("token_price", self.token_price, 0)
         if self.reward is not None and not callable(self.reward):
             require_choice("reward", self.reward, REWARDS, "a function of a Transition")
+        if self.opening and self.budget < 2 * self.glimpse_tokens:
+            raise AVEError(f"An opening glimpse would use up a budget of {self.budget}. Raise it to {2 * self.glimpse_tokens}.")
         if self.budget < self.glimpse_tokens:
             raise AVEError(
                 f"A budget of {self.budget} can't pay for one {self.glimpse_grid}×{self.glimpse_grid} glimpse. "

@@ -52,7 +52,7 @@ class Simulator:
         model = default_model(source) if isinstance(model, str) and model == "default" else model
         observer = resolve_observer(model, keywords.get("device", "cpu"), precision)
         self.world = World(source, observer, count, **given(WORLD_KEYWORDS))
-        self.episodes = Episodes(self.world, rules, count)
+        self.episodes = Episodes(self.world, rules, count, attention=render_mode is not None)
         self.schedule = Schedule(count, len(source))
         self.observation_space = observation_space(self.episodes)
         self.action_space = spaces.Box(-1, 1, (rules.action_size,), np.float32)

@@ -32,7 +32,7 @@ class SceneCache:
         self._users = [0] * capacity
         self._idle = OrderedDict.fromkeys(range(capacity))  # least recently used first
         self._ahead: OrderedDict[int, Future[Scene]] = OrderedDict()
-        self._most_ahead, self._process = max(2 * in_use, 16), os.getpid()
+        self._most_ahead, self._process = max(in_use, 16), os.getpid()
 
     def batch(self, slots: np.ndarray) -> SceneBatch:
         return SceneBatch(self.pixels, self.sizes, slots)

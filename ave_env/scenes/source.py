@@ -39,6 +39,9 @@ class SceneSource(ABC):
     default_model: str | None = None
     """The model that suits these scenes, where that is not the usual one."""
 
+    def __deepcopy__(self, memo: object) -> "SceneSource":
+        return self  # Gymnasium deep-copies keywords, and a source is large and never changes.
+
     @abstractmethod
     def __len__(self) -> int: ...
 

@@ -80,7 +80,7 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
     groups = [{"params": factors, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0.0}]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
     identity = deciding(settings, AdaptSettings, model=base.fingerprint, data=source.fingerprint(), precision=precision)
-    checkpoint = Checkpoint(settings.out, identity, parameters, optimizer)
+    checkpoint = Checkpoint(settings.out, identity, parameters, [optimizer])
 
     first = checkpoint.restore()
     bar = progress(range(first, settings.steps), "Adapting", initial=first, total=settings.steps)

@@ -3,6 +3,7 @@
 Every loop draws a step's randomness from (seed, step), so the step is all that stands in for it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -30,15 +31,17 @@ class Checkpoint:
     """The settings that decide the result. A run resumes only with the same ones."""
     tensors: dict[str, Any]
     """Live tensors, saved as they are and restored in place."""
-    optimizer: torch.optim.Optimizer
+    optimizers: Sequence[torch.optim.Optimizer]
 
     def save(self, step: int) -> None:
         tensors: dict[str, Tensor] = {f"weights/{name}": tensor for name, tensor in self.tensors.items()}
-        for index, state in self.optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer/{index}/{key}": value for key, value in state.items()}
+        for number, optimizer in enumerate(self.optimizers):
+            for index, state in optimizer.state_dict()["state"].items():
+                tensors |= {f"optimizer/{number}/{index}/{key}": value for key, value in state.items()}
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise self.diverged(step)
-        counters = [int(group.get("step", 0)) for group in self.optimizer.param_groups]  # where LAMB counts
+        # LAMB counts its steps in its groups, not in its state.
+        counters = [[int(group.get("step", 0)) for group in each.param_groups] for each in self.optimizers]
         record = {"step": step, "settings": self.identity, "group_steps": counters}
         save_bundle(self.folder, "checkpoint", record, tensors)
 
@@ -56,14 +59,15 @@ class Checkpoint:
         with torch.no_grad():
             for name, tensor in self.tensors.items():
                 tensor.copy_(tensors[f"weights/{name}"])
-        state: dict[int, dict[str, Tensor]] = {}
-        for name in (name for name in tensors if name.startswith("optimizer/")):
-            _, index, key = name.split("/")
-            state.setdefault(int(index), {})[key] = tensors[name]
-        groups = self.optimizer.state_dict()["param_groups"]
-        for group, steps in zip(groups, record["group_steps"], strict=True):
-            group.update({"step": steps} if steps else {})
-        self.optimizer.load_state_dict({"state": state, "param_groups": groups})
+        for number, optimizer in enumerate(self.optimizers):
+            state: dict[int, dict[str, Tensor]] = {}
+            for name in (name for name in tensors if name.startswith(f"optimizer/{number}/")):
+                index, key = name.split("/")[2:]
+                state.setdefault(int(index), {})[key] = tensors[name]
+            groups = optimizer.state_dict()["param_groups"]
+            for group, steps in zip(groups, record["group_steps"][number], strict=True):
+                group.update({"step": steps} if steps else {})
+            optimizer.load_state_dict({"state": state, "param_groups": groups})
         return record["step"]
 
     def diverged(self, step: int) -> AVEError:

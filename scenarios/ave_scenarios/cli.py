@@ -72,6 +72,6 @@ def parse(name: str, module: Any, arguments: Sequence[str]) -> Any:
         require_choice("preset", preset, presets)
         values = presets[preset]
     if chosen.repeat and hasattr(module.Settings, "repeat"):
-        values = recorded_settings(chosen.repeat, name, module.Settings)
+        values = recorded_settings(chosen.repeat, name, module.Settings, arguments)
     default = module.Settings(**values)
     return tyro.cli(module.Settings, prog=f"ave {name}", description=COMMANDS[name], args=arguments, default=default)

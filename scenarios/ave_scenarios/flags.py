@@ -72,3 +72,10 @@ def budgets(text: str) -> list[int]:
     for item in items:
         require_count("Each of --budgets", int(item) if item.isdecimal() else item, high=MAX_BUDGET)
     return sorted(set(map(int, items)))
+
+
+def tuning_scenes(data: str | None, tune_on: str | None = None, unlabelled: bool = False) -> SceneSource | None:
+    """Training scenes on which to tune `zoom` and `fixed`: those asked for, or Needle's own."""
+    if tune_on is None and (data or "").partition(":")[0].lower() != "needle":
+        return None
+    return open_scenes(tune_on or data, "train", unlabelled=unlabelled)

@@ -9,9 +9,7 @@ from ave_agents.registry import Roster, shipped_agents
 from ave_agents.tuned import Tuning
 from ave_env.errors import require_between
 from ave_env.rules import Rules
-from ave_env.scenes.opening import open_scenes
 from ave_env.scenes.samples import PHOTOGRAPHS
-from ave_env.scenes.source import SceneSource
 from ave_env.world import World
 from ave_scenarios import flags
 from ave_scenarios.compare.analysis import write_analysis
@@ -44,17 +42,10 @@ class Settings(flags.ScoringFlags):
     out: Path = Path("runs/compare")
 
 
-def tuning_scenes(settings: Settings) -> SceneSource | None:
-    if settings.tune_on is not None:
-        return open_scenes(settings.tune_on, "train", unlabelled=settings.unlabelled)
-    is_needle = (settings.data or "").partition(":")[0].lower() == "needle"
-    return open_scenes(settings.data, "train") if is_needle else None
-
-
 def entries_for(settings: Settings, world: World) -> list[Entry]:
     default = [*HEURISTICS, *(["ppo"] if "ppo" in shipped_agents(world.spec) else [])]
     names = default if settings.policies is None else flags.names(settings.policies, "--policies")
-    roster = Roster(Tuning(world, tuning_scenes(settings)))
+    roster = Roster(Tuning(world, flags.tuning_scenes(settings.data, settings.tune_on, settings.unlabelled)))
     entries = [Entry(name, roster[name], budget) for name in names for budget in flags.budgets(settings.budgets)]
     for entry in entries:  # Refuse now what would fail later.
         policy = entry.policy.policy if isinstance(entry.policy, Shuffled) else entry.policy

@@ -2,7 +2,7 @@
 
 import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 from ave_env.errors import AVEError
 from ave_env.files import read_json
+from ave_env.plugins import names_code
 
 FORMAT = 1
 LIBRARIES = ("ave", "torch", "timm", "numpy", "numba", "gymnasium", "scikit-image", "pillow", "opencv-python-headless")
@@ -42,7 +43,7 @@ def _read(path: str | Path) -> dict[str, Any]:
     return read_json(Path(path) / "run.json" if Path(path).is_dir() else Path(path), "run", FORMAT)
 
 
-def recorded_settings(path: str | Path, command: str, kind: Any) -> dict[str, Any]:
+def recorded_settings(path: str | Path, command: str, kind: Any, arguments: Sequence[str]) -> dict[str, Any]:
     """The settings of an earlier run, bar --out, so that repeating it neither reuses nor overwrites it."""
     record = _read(path)
     if record.get("command") != command or not isinstance(record.get("settings"), dict):
@@ -51,6 +52,9 @@ def recorded_settings(path: str | Path, command: str, kind: Any) -> dict[str, An
     for field in fields(kind):
         if field.name in record["settings"]:
             value = record["settings"][field.name]
+            flag = f"--{field.name.replace('_', '-')}"
+            if names_code(value) and not any(argument.partition("=")[0] == flag for argument in arguments):
+                raise AVEError(f"{path} names code, which a file may not run. If you trust it, add {flag} {value}")
             is_path = isinstance(value, str) and "Path" in str(field.type)
             values[field.name] = Path(value) if is_path else tuple(value) if isinstance(value, list) else value
     return values | {"out": Path(f"{values['out']}-repeat")}

@@ -1,0 +1,77 @@
+"""Stable-Baselines3's PPO, SAC and DQN, set up for short episodes and the attention pool."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3.common.vec_env import VecEnv
+from torch import Tensor, nn
+
+from ave_agents.rl.extractor import TokenExtractor
+from ave_agents.rl.pooling import POINTER, TokenPool
+from ave_agents.rl.settings import AgentSettings
+
+FIRST_ACTION = (0.0, 0.0, 0.0, -0.5)
+FIRST_DEVIATION = (0.15, 0.15, 0.4, 0.5)
+"""Of x, y, zoom and stop. Aiming must be finer than zooming."""
+
+
+class Learner(NamedTuple):
+    model: Any
+    pool: TokenPool
+    head: nn.Linear
+    tensors: dict[str, Tensor]
+    optimizers: list[torch.optim.Optimizer]
+
+
+def buffer_size(envs: VecEnv, settings: AgentSettings) -> int:
+    """As many transitions as fit in --buffer-gb, each with two observations."""
+    parts = envs.observation_space.spaces.values()  # type: ignore[attr-defined]
+    transition = 2 * sum(math.prod(part.shape) * part.dtype.itemsize for part in parts) + 64
+    return max(envs.num_envs, min(settings.steps, int(settings.buffer_gb * 1e9 / transition)))
+
+
+def make_learner(settings: AgentSettings, envs: VecEnv, device: str) -> Learner:
+    def rate(remaining: float) -> float:
+        return settings.lr * min(1.0, 0.05 + 2 * max(0.0, remaining))
+
+    extractor = {"squashed": settings.algorithm == "sac"}
+    network = {"features_extractor_class": TokenExtractor, "features_extractor_kwargs": extractor}
+    common: dict[str, Any] = {"policy": "MultiInputPolicy", "env": envs, "learning_rate": rate, "gamma": settings.gamma}
+    common |= {"batch_size": settings.batch, "seed": settings.seed, "device": device}
+    replay: dict[str, Any] = {
+        "buffer_size": buffer_size(envs, settings),
+        "learning_starts": 0,
+        "gradient_steps": max(1, round(settings.reuse * envs.num_envs / settings.batch)),
+        "train_freq": 1,
+    }
+    if settings.algorithm == "ppo":
+        network |= {"net_arch": {"pi": [], "vf": [64]}, "ortho_init": False}
+        rollout = max(2, settings.rollout // envs.num_envs)
+        ppo = PPO(**common, n_steps=rollout, n_epochs=settings.reuse, gae_lambda=0.8, policy_kwargs=network)
+        actor: Any = ppo.policy
+        _start_as_pointer(actor.action_net, actor.log_std)
+        return Learner(ppo, actor.features_extractor.pool, actor.action_net, actor.state_dict(), [actor.optimizer])
+    if settings.algorithm == "sac":
+        network |= {"net_arch": {"pi": [], "qf": [128, 128]}}
+        sac: Any = SAC(**common, **replay, tau=0.02, ent_coef="auto_0.03", target_entropy=-3.0, policy_kwargs=network)
+        _start_as_pointer(sac.actor.mu, sac.actor.log_std.bias)
+        nn.init.zeros_(sac.actor.log_std.weight)
+        tensors = sac.policy.state_dict() | {"log_ent_coef": sac.log_ent_coef}
+        optimizers = [sac.actor.optimizer, sac.critic.optimizer, sac.ent_coef_optimizer]
+        return Learner(sac, sac.actor.features_extractor.pool, sac.actor.mu, tensors, optimizers)
+    network |= {"net_arch": []}
+    dqn: Any = DQN(**common, **replay, target_update_interval=2000, exploration_fraction=0.4, policy_kwargs=network)
+    return Learner(dqn, dqn.q_net.features_extractor.pool, dqn.q_net.q_net[0], dqn.policy.state_dict(), [dqn.policy.optimizer])
+
+
+@torch.no_grad()
+def _start_as_pointer(head: nn.Linear, log_deviation: Tensor) -> None:
+    """Aim wherever the first attention head points, which at first is nowhere in particular."""
+    size = len(head.bias)
+    head.weight.mul_(0.01)
+    head.weight[:POINTER, :POINTER] = torch.eye(POINTER)
+    head.bias.copy_(torch.tensor(FIRST_ACTION[:size]))
+    log_deviation.copy_(torch.tensor(np.log(FIRST_DEVIATION[:size])))

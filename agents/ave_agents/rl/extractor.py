@@ -1,0 +1,24 @@
+"""The attention pool as a Stable-Baselines3 features extractor."""
+
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import Tensor
+
+from ave_agents.rl.pooling import PoolShape, TokenPool
+from ave_env.errors import AVEError
+
+
+class TokenExtractor(BaseFeaturesExtractor):
+    """For `MultiInputPolicy`, on the `tokens` and `token_features` observations."""
+
+    def __init__(self, observation_space: Any, features_dim: int = 64, squashed: bool = False) -> None:
+        if not isinstance(observation_space, spaces.Dict):
+            raise AVEError('TokenExtractor needs observation="tokens" or "token_features".')
+        super().__init__(observation_space, features_dim)
+        features: Any = observation_space.spaces.get("features")
+        self.pool = TokenPool(PoolShape(0 if features is None else features.shape[1], features_dim, squashed))
+
+    def forward(self, observations: dict[str, Tensor]) -> Tensor:
+        return self.pool(observations)

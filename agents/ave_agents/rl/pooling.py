@@ -1,0 +1,77 @@
+"""An agent's network: it pools any number of tokens by attention."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ave_env.boxes import centres, unit_grid, within
+
+CELLS = 4
+"""Raw patches are attended to in 4×4 cells, so that a head can point within a patch."""
+CELL_WIDTH = 16
+FEATURE_WIDTH = 48
+HEADS = 2
+POINTER = 2
+
+
+class PoolShape(NamedTuple):
+    token_width: int
+    """The length of the observer's token features, or 0 for raw patches."""
+    features: int = 64
+    squashed: bool = False
+    """Whether the action goes through tanh, as SAC's does."""
+
+
+class TokenPool(nn.Module):
+    """Each head returns what it attends to, and where that is.
+
+    The first two outputs are where the first head points, in the action's own units. A policy that
+    starts by copying them need only learn what to attend to, and not geometry as well.
+    """
+
+    def __init__(self, shape: PoolShape) -> None:
+        super().__init__()
+        self.shape, width = shape, FEATURE_WIDTH if shape.token_width else CELL_WIDTH
+        self.content = nn.Linear(shape.token_width + 1 if shape.token_width else 3, width)
+        self.place = nn.Linear(3, width, bias=False)
+        self.scores = nn.Linear(width, HEADS)
+        self.mix = nn.Sequential(nn.Linear(HEADS * (width + 4) + 3, shape.features - POINTER), nn.Tanh())
+        nn.init.normal_(self.place.weight, std=0.02)
+
+    def forward(self, observation: dict[str, Tensor]) -> Tensor:
+        used = max(1, int(observation["mask"].any(0).cumsum(0).argmax()) + 1)
+        mask, boxes = observation["mask"][:, :used].bool(), observation["boxes"][:, :used]
+        zoom = -torch.log2(boxes[..., 2:].clamp(min=1 / 64)) / 2 - 1
+        content, middles = self._items(observation, boxes, used)  # (B, T, cells, ·)
+        items = (self.content(content) + self.place(torch.cat([centres(boxes) * 2 - 1, zoom], -1))[:, :, None]).relu()
+        scores = 4 * self.scores(items) - 1e4 * ~mask[..., None, None]
+        weights = scores.flatten(1, 2).softmax(1).mT * mask.any(1)[:, None, None]  # (B, heads, items)
+        where = torch.cat([middles, zoom[:, :, None].expand(*middles.shape[:3], 1), middles.square().sum(-1, True)], -1)
+        what, (xy, scale, square) = weights @ items.flatten(1, 2), (weights @ where.flatten(1, 2)).split([2, 1, 1], -1)
+        spread = (square - xy.square().sum(-1, True)).clamp(min=1e-4).sqrt()
+
+        tokens = mask.sum(1, keepdim=True)
+        sure = observation.get("confidence", torch.zeros_like(zoom[:, 0]))
+        progress = torch.cat([(tokens == 0).float(), torch.log2(tokens.clamp(4, 64) / 8), sure], -1)
+        mixed = self.mix(torch.cat([torch.cat([what, xy, scale, 2 * spread], -1).flatten(1), progress], -1))
+        pointer = xy[:, 0].clamp(-0.98, 0.98).atanh() if self.shape.squashed else xy[:, 0]
+        return torch.cat([pointer, mixed], -1)
+
+    def _items(self, observation: dict[str, Tensor], boxes: Tensor, used: int) -> tuple[Tensor, Tensor]:
+        """What each item holds, and its centre from -1 to 1."""
+        if self.shape.token_width:
+            features = F.layer_norm(observation["features"][:, :used], (self.shape.token_width,))
+            attention = observation["attention"][:, :used, None] * observation["mask"].sum(1)[:, None, None]
+            return torch.cat([features, attention], -1)[:, :, None], centres(boxes)[:, :, None] * 2 - 1
+        patches = observation["patches"][:, :used].flatten(0, 1).permute(0, 3, 1, 2).float()
+        cells = F.adaptive_avg_pool2d(patches, CELLS).permute(0, 2, 3, 1).reshape(*boxes.shape[:2], CELLS**2, 3)
+        parts = within(torch.from_numpy(unit_grid(CELLS)).to(boxes.device), boxes[:, :, None])
+        return (cells - 112) / 24, centres(parts) * 2 - 1
+
+    def gflops(self, tokens: int) -> float:
+        """Of one step, with a full budget of tokens."""
+        items = tokens * (1 if self.shape.token_width else CELLS**2)
+        per_item = self.content.weight.numel() + 2 * self.scores.weight.numel()
+        return 2 * (items * per_item + sum(p.numel() for p in self.mix.parameters())) / 1e9

@@ -1,0 +1,53 @@
+"""The settings of `ave train-agent`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ave_env.errors import require_between, require_count
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    algorithm: Literal["ppo", "sac", "dqn"] = "ppo"
+    """dqn chooses among the cells of a pyramid."""
+    out: Path = Path("runs/train-agent")
+    """The folder for the agent, its checkpoint and TensorBoard logs. Run again to resume."""
+    budget: int = 16
+    glimpse_grid: int = 2
+    """A glimpse is this many patches wide."""
+    observation: Literal["tokens", "token_features"] = "tokens"
+    """Raw patches, or the observer's features of them, which know more but cost a pass at every step."""
+    reward: Literal["dense", "final", "sparse"] = "dense"
+    opening: bool = True
+    """Spend the first glimpse on the whole scene, rather than learn where it goes."""
+    stop: bool = False
+    """Let the agent end an episode early. It needs a --token-price to want to."""
+    token_price: float = 0.0
+    min_crop: float | None = None
+    """Train on random off-centre crops, down to this side: by default 0.6, and 1 for generated scenes."""
+    steps: int = 60_000
+    n_envs: int = 64
+    rollout: int = 1536
+    """Steps that PPO gathers for each update."""
+    batch: int = 256
+    reuse: int = 4
+    """How often each step is learned from: PPO's epochs, or the replay ratio of SAC and DQN."""
+    lr: float = 3e-3
+    gamma: float = 0.9
+    buffer_gb: float = 1.9
+    """The most memory for the replay buffer of SAC or DQN."""
+    levels: int = 4
+    """Of DQN's pyramid."""
+    tune_every: int = 20_000
+    """Steps between scores on the held-out scenes, each with a checkpoint."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "n_envs", "rollout", "reuse", "tune_every"):
+            require_count(f"--{name.replace('_', '-')}", getattr(self, name))
+        require_count("--batch", self.batch, low=2)
+        require_between("--lr", self.lr, 0)
+        require_between("--gamma", self.gamma, 0, 1)
+        require_between("--buffer-gb", self.buffer_gb, 0)
+        require_between("--min-crop", 1 if self.min_crop is None else self.min_crop, 0.05, 1)

@@ -1,0 +1,104 @@
+"""Train an agent through the native `VecEnv`, scoring it on held-out scenes as it goes."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import configure
+
+from ave_agents.referee import Referee
+from ave_agents.rl.agent import Agent
+from ave_agents.rl.algorithms import make_learner
+from ave_agents.rl.settings import AgentSettings
+from ave_agents.rl.vec_env import make_vec_env
+from ave_env.observer import Observer
+from ave_env.progress import progress
+from ave_env.scenes.crops import RandomCrops
+from ave_env.scenes.source import SceneSource
+from ave_env.scenes.splits import hold_out, sample
+from ave_env.world import World
+from ave_env.wrappers import VectorPyramidActions
+from elastic_model.training.checkpoint import Checkpoint, deciding
+
+HELD_OUT_SCENES = 500
+RULES = ("budget", "glimpse_grid", "observation", "stop", "opening")
+
+
+def train_agent(settings: AgentSettings, source: SceneSource, observer: Observer, **world_options: Any) -> Agent:
+    """`world_options` are the environment's `device`, `resampling` and `fit`."""
+    fitting, tuning = hold_out(source)
+    min_crop = settings.min_crop or (1.0 if source.generated else 0.6)
+    rules = {name: getattr(settings, name) for name in RULES}
+    envs = make_vec_env(
+        "AVE/Photos-v0",
+        settings.n_envs,
+        wrapper=partial(VectorPyramidActions, levels=settings.levels) if settings.algorithm == "dqn" else None,
+        data=RandomCrops(fitting, min_crop, settings.seed) if min_crop < 1 else fitting,
+        unlabelled=False,
+        model=observer,
+        reward=settings.reward,
+        token_price=settings.token_price,
+        **rules,
+        **world_options,
+    )
+    tuning_scenes = sample(tuning, HELD_OUT_SCENES, seed=0)
+    held_out = World(tuning_scenes, observer, len(tuning_scenes), **world_options)
+    learner = make_learner(settings, envs, world_options.get("device", "cpu"))
+    model = {"name": observer.spec.name, "fingerprint": observer.spec.fingerprint, "resampling": held_out.resampling}
+    precision = getattr(observer, "precision", None)
+    identity = deciding(settings, AgentSettings, data=source.fingerprint(), model=model["fingerprint"], precision=precision)
+    record = {"algorithm": settings.algorithm, "model": model, "rules": rules, "levels": settings.levels}
+    agent = Agent(learner.pool, learner.head, record | {"made_by": {"command": "train-agent", "settings": identity}})
+    checkpoint = Checkpoint(settings.out, identity, learner.tensors, learner.optimizers)
+
+    learner.model.num_timesteps = first = checkpoint.restore()
+    learner.model.set_random_seed(settings.seed * 2**16 % 2**31 + first % 2**31)  # new scenes after a resume
+    learner.model.set_logger(configure(str(settings.out / "logs"), ["tensorboard"]))
+    watcher = _Watcher(settings, agent, checkpoint, held_out, first)
+    try:
+        if first < settings.steps:
+            interval = 1 if settings.algorithm == "ppo" else 1000
+            learner.model.learn(settings.steps - first, watcher, log_interval=interval, reset_num_timesteps=False)
+    finally:
+        watcher.bar.close()
+        learner.model.logger.close()
+        envs.close()
+    agent.save(settings.out)
+    return agent
+
+
+class _Watcher(BaseCallback):
+    def __init__(self, settings: AgentSettings, agent: Agent, checkpoint: Checkpoint, held_out: World, first: int) -> None:
+        super().__init__()
+        self.settings, self.agent, self.checkpoint, self.held_out = settings, agent, checkpoint, held_out
+        self.bar = progress(None, "Training", initial=first, total=settings.steps, unit=" steps")
+        self.scored_at = first
+
+    def _on_training_start(self) -> None:
+        self._score()
+
+    def _on_step(self) -> bool:
+        self.bar.update(min(self.num_timesteps, self.settings.steps) - self.bar.n)
+        return True
+
+    def _on_rollout_start(self) -> None:
+        if self.num_timesteps - self.scored_at >= self.settings.tune_every:
+            self._on_training_end()
+
+    def _on_training_end(self) -> None:
+        self.checkpoint.save(self.num_timesteps)
+        self.agent.save(self.settings.out)
+        self._score()
+
+    def _score(self) -> None:
+        self.scored_at, world = self.num_timesteps, self.held_out
+        with Referee(world, np.arange(len(world.source))) as referee:
+            played = referee.play(self.agent, self.settings.budget)
+            score = 100 * float(world.task.outcome(played.logits, referee.truth()).mean())
+        self.logger.record("held_out/score", score)
+        self.logger.dump(self.num_timesteps)
+        self.bar.write(
+            f"step {self.num_timesteps:,}: {score:.1f}% on {len(world.source)} held-out scenes, "
+            f"from {played.tokens.mean():.1f} tokens"
+        )

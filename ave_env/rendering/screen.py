@@ -1,0 +1,63 @@
+"""An environment's `render`: frames as arrays, or a window."""
+
+import os
+
+import numpy as np
+import pygame
+
+from ave_env.core import Episodes
+from ave_env.errors import AVEError
+from ave_env.rendering.dashboard import GAP, Overlays, draw_episode
+from ave_env.rendering.palette import BACKGROUND
+from ave_env.rendering.snapshot import Snapshot, take_snapshot
+
+FRAME_SIZE = (800, 576)
+SMALLEST = (640, 480)
+
+
+def as_array(surface: pygame.Surface) -> np.ndarray:
+    return np.ascontiguousarray(pygame.surfarray.array3d(surface).swapaxes(0, 1))
+
+
+def open_window(size: tuple[int, int], instead: str) -> pygame.Window:
+    """A resizable window. With no display, an error that says what to do `instead`."""
+    try:
+        pygame.display.init()
+        # SDL falls back on a driver that shows nothing; that is fine only if it was asked for.
+        if pygame.display.get_driver() in ("offscreen", "dummy") and not os.environ.get("SDL_VIDEODRIVER"):
+            raise pygame.error("no video driver")
+        window = pygame.Window("AVE", size, resizable=True)
+    except pygame.error:
+        raise AVEError(f"There is no display to open a window on. {instead}") from None
+    window.minimum_size = SMALLEST
+    return window
+
+
+class Screen:
+    def __init__(self) -> None:
+        self._last: dict[int, tuple[tuple[int, int], Snapshot]] = {}
+        self._window: pygame.Window | None = None
+        self._clock = pygame.time.Clock()
+
+    def _draw(self, surface: pygame.Surface, episodes: Episodes, row: int) -> None:
+        episode = int(episodes.seeds[row]), int(episodes.indices[row])
+        before, earlier = self._last.get(row, (None, None))
+        continues = before == episode and earlier is not None and earlier.spent <= episodes.spent[row]
+        self._last[row] = episode, take_snapshot(episodes, row, earlier if continues else None)
+        surface.fill(BACKGROUND)
+        draw_episode(surface, surface.get_rect().inflate(-2 * GAP, -GAP), self._last[row][1], Overlays())
+
+    def frame(self, episodes: Episodes, row: int) -> np.ndarray:
+        self._draw(surface := pygame.Surface(FRAME_SIZE, depth=32), episodes, row)
+        return as_array(surface)
+
+    def show(self, episodes: Episodes, row: int, rate: int) -> None:
+        self._window = self._window or open_window(FRAME_SIZE, 'Use render_mode="rgb_array".')
+        pygame.event.pump()
+        self._draw(self._window.get_surface(), episodes, row)
+        self._window.flip()
+        self._clock.tick(rate)
+
+    def close(self) -> None:
+        if self._window:
+            self._window.destroy()

@@ -1,0 +1,1 @@
+"""`ave train-agent`."""

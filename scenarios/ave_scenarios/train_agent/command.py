@@ -1,0 +1,25 @@
+"""Flags and scenes for `ave_agents.rl.train`."""
+
+from dataclasses import dataclass
+
+from ave_agents.rl.settings import AgentSettings
+from ave_env.arrays import resolve_device
+from ave_env.world import default_model, resolve_observer
+from ave_scenarios.flags import ModelFlags
+from ave_scenarios.reporting.report import Report
+
+
+@dataclass(frozen=True)
+class Settings(AgentSettings, ModelFlags):
+    pass
+
+
+def run(settings: Settings) -> None:
+    from ave_agents.rl.train import train_agent
+
+    source, device = settings.scenes("train", settings.unlabelled), resolve_device(settings.device)
+    observer = resolve_observer(settings.model or default_model(source), device, settings.precision)
+    assert observer
+    Report(settings.out)
+    train_agent(settings, source, observer, device=device, resampling=settings.resampling, fit=settings.fit)
+    print(f"Saved the agent. Use it with --policies {settings.out}")

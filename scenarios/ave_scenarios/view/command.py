@@ -1,0 +1,30 @@
+"""A window, or a recording."""
+
+import os
+import sys
+
+from ave_scenarios.view.settings import Settings
+
+__all__ = ["Settings", "run"]
+
+
+def run(settings: Settings) -> None:
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    from ave_scenarios.view.episode_file import load_episode
+    from ave_scenarios.view.recording import record
+    from ave_scenarios.view.window import Viewer
+
+    if settings.record:
+        record(settings, settings.record)
+        print(f"Wrote {settings.record}")
+        return
+    viewer = Viewer(settings)
+    try:
+        if settings.replay:
+            viewer.controls.glimpse_grid = load_episode(settings.replay, settings)[0].glimpse_grid
+        viewer.run()
+    finally:
+        stopped = viewer.close()
+    if not stopped:  # It is still loading or downloading, and torch aborts if Python shuts down under it.
+        sys.stdout.flush()
+        os._exit(0)

@@ -1,0 +1,94 @@
+"""A state, on a surface. It changes neither."""
+
+import pygame
+
+from ave_env.rendering.dashboard import GAP, Overlays, draw_episode, draw_race, text_size
+from ave_env.rendering.palette import BACKGROUND, DIM, LINE, ORANGE, PANEL, TEXT, YELLOW
+from ave_env.rendering.text import clean, font, write
+from ave_scenarios.view.controls import HELP
+from ave_scenarios.view.state import YOU, Standing, State
+
+
+def draw_state(surface: pygame.Surface, state: State, overlays: Overlays, hints: bool = True) -> pygame.Rect | None:
+    """Returns the scene's square, if there is one to aim at."""
+    surface.fill(BACKGROUND)
+    whole = surface.get_rect()
+    size = text_size(whole)
+    bar = 2 * size
+    area = pygame.Rect(GAP, bar + 2, whole.width - 2 * GAP, whole.height - (2 if hints else 1) * bar - 8)
+    _draw_header(surface, pygame.Rect(0, 0, whole.width, bar), state, size, hints)
+    square = None
+    if len(state.lanes) > 1:
+        draw_race(surface, area, list(state.lanes), overlays)
+    elif state.lanes:
+        square = draw_episode(surface, area, state.lanes[0][1], overlays)
+    if state.standings and square:
+        _draw_table(surface, square.move(2 * (whole.centerx - square.centerx), 0), "Blind scores", _rows(state.standings), size)
+    if state.message and (state.failed or not state.lanes):
+        _draw_notice(surface, area, state, size)
+    if hints:
+        footer = pygame.Rect(GAP, whole.bottom - bar, whole.width - 2 * GAP, bar)
+        notice = state.message if state.lanes and not state.failed else ""
+        write(surface, notice or _hint(state), footer, size - 1, YELLOW if notice else DIM)
+    return square
+
+
+def _draw_header(surface: pygame.Surface, rect: pygame.Rect, state: State, size: int, live: bool) -> None:
+    surface.fill(PANEL, rect)
+    inner = rect.inflate(-2 * GAP, 0)
+    if state.scenes:
+        # Folders list a class's scenes together, so a scene's number would hint at its label.
+        about = state.model if state.blind else f"{state.model} · scene {state.scene + 1:,} of {state.scenes:,}"
+        right = pygame.Rect(inner.centerx, inner.y, inner.width // 2, inner.height)
+        inner.width -= write(surface, about, right, size, DIM, "midright").width + GAP
+    who = "Race" if len(state.lanes) > 1 else f"Player: {state.lanes[0][0]}" if state.lanes else "AVE"
+    watching = live and state.lanes and not state.lanes[0][0].startswith(YOU) and not all(s.done for _, s in state.lanes)
+    write(surface, who + (" · playing" if state.playing else " · paused") * bool(watching) + " · blind" * state.blind, inner, size)
+
+
+def _hint(state: State) -> str:
+    if not state.lanes:
+        return "H help · N next scene · Esc quit"
+    if len(state.lanes) > 1:
+        return "H help · Space play or pause · N next scene · V leave the race"
+    if state.lanes[0][0].startswith(YOU):
+        return "H help · Click to glimpse · Wheel to zoom · N next scene · Tab watch a policy"
+    return "H help · Space play or pause · Click to take over · Tab next policy · V race"
+
+
+def _rows(standings: tuple[Standing, ...]) -> list[tuple[str, str]]:
+    def mark(score: float) -> str:
+        return "✓" if score == 1 else "✗" if score == 0 else f"{score:.0%}"
+
+    return [(s.name, f"{mark(s.last)}  {s.total:.3g} of {s.scenes}") for s in standings]
+
+
+def _panel(surface: pygame.Surface, rect: pygame.Rect, edge: tuple[int, int, int] = LINE) -> None:
+    surface.fill(PANEL, rect)
+    pygame.draw.rect(surface, edge, rect, 2)
+
+
+def _draw_table(
+    surface: pygame.Surface, area: pygame.Rect, title: str, rows: list[tuple[str, str]] | tuple, size: int
+) -> None:
+    line = min(round(size * 1.7), (area.height - 2 * GAP) // (len(rows) + 1))
+    first, second = (max(font(size).size(clean(row[column]))[0] for row in rows) for column in (0, 1))
+    panel = pygame.Rect(0, 0, min(area.width, first + second + 4 * GAP), (len(rows) + 1) * line + 2 * GAP)
+    panel.center = area.center
+    _panel(surface, panel)
+    x, y, width = panel.x + GAP, panel.y + GAP, panel.width - 2 * GAP
+    write(surface, title, pygame.Rect(x, y, width, line), size, DIM)
+    for place, (left, right) in enumerate(rows, 1):
+        write(surface, left, pygame.Rect(x, y + place * line, width - second - GAP, line), size, YELLOW)
+        write(surface, right, pygame.Rect(x + width - second, y + place * line, second, line), size)
+
+
+def _draw_notice(surface: pygame.Surface, area: pygame.Rect, state: State, size: int) -> None:
+    text = font(size).render(clean(state.message[:500]), True, TEXT, wraplength=area.width * 3 // 4)
+    _panel(surface, text.get_rect(center=area.center).inflate(3 * GAP, 3 * GAP), ORANGE if state.failed else LINE)
+    surface.blit(text, text.get_rect(center=area.center))
+
+
+def draw_help(surface: pygame.Surface) -> None:
+    surface.fill((90, 90, 90), special_flags=pygame.BLEND_RGB_MULT)
+    _draw_table(surface, surface.get_rect(), "Keys", HELP, text_size(surface.get_rect()) + 1)

@@ -1,0 +1,25 @@
+"""The settings of `ave view`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ave_scenarios.flags import ModelFlags
+
+
+@dataclass(frozen=True)
+class Settings(ModelFlags):
+    policy: str | None = None
+    """A policy to watch, or two to four, comma-separated, to race."""
+    budget: int = 48
+    glimpse_grid: int = 2
+    """A glimpse is this many patches wide."""
+    scene: int = 0
+    """The scene to start on, counted from 0."""
+    blind: bool = False
+    """Hide the scene and the label until the end."""
+    record: Path | None = None
+    """Write one episode of --policy or --replay to this .gif or .mp4, with no window, and exit."""
+    replay: Path | None = None
+    """An episode saved with the K key. Its data, model and budget are used."""
+    out: Path = Path("runs/view")
+    """The folder for screenshots and saved episodes."""

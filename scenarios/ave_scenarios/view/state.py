@@ -1,0 +1,32 @@
+"""What the viewer shows. The session publishes a new state after every change; none is ever altered."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ave_env.rendering.snapshot import Snapshot
+
+YOU = "you"
+
+
+class Standing(NamedTuple):
+    """One player's result in blind mode."""
+
+    name: str
+    last: float
+    total: float
+    scenes: int
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    lanes: tuple[tuple[str, Snapshot], ...] = ()
+    """Who is playing, and their episode: one lane, or several in a race."""
+    scene: int = 0
+    scenes: int = 0
+    model: str = ""
+    playing: bool = False
+    blind: bool = False
+    standings: tuple[Standing, ...] = ()
+    message: str = ""
+    failed: bool = False
+    """Whether the message reports an error."""

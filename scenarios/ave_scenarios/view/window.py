@@ -1,0 +1,85 @@
+"""The window's loop: events in, a frame out, sixty times a second."""
+
+from typing import Any
+
+import pygame
+
+from ave_env.boxes import split
+from ave_env.files import atomic
+from ave_env.rendering.dashboard import Overlays
+from ave_env.rendering.palette import ORANGE
+from ave_env.rendering.pictures import outline, placed
+from ave_env.rendering.screen import open_window
+from ave_scenarios.view.controls import Controls
+from ave_scenarios.view.drawing import draw_help, draw_state
+from ave_scenarios.view.session import Session, unused_name
+from ave_scenarios.view.settings import Settings
+from ave_scenarios.view.worker import Worker
+
+SIZE = (1100, 800)
+FRAME_RATE = 60
+STEP_MS = 450
+BUSY_MS = 200
+
+
+class Viewer:
+    def __init__(self, settings: Settings) -> None:
+        self.window = open_window(SIZE, "To get a video instead, pass --policy NAME --record FILE.gif.")
+        self.worker, self.controls, self.out = Worker(settings), Controls(settings.glimpse_grid), settings.out
+        self._drawn: Any = None
+        self._picture = pygame.Surface(SIZE)
+        self._idle_at = self._stepped_at = 0
+        pygame.key.set_repeat(350, 50)
+
+    def run(self) -> None:
+        clock = pygame.time.Clock()
+        while not self.controls.quit:
+            self.tick()
+            clock.tick(FRAME_RATE)
+
+    def tick(self) -> None:
+        if self.worker.fatal:
+            raise self.worker.fatal
+        for event in pygame.event.get():
+            if command := self.controls.handle(event):
+                self.worker.send(command)
+        now = pygame.time.get_ticks()
+        if not self.worker.busy:
+            self._idle_at = now
+            if not self.worker.state.playing:
+                self._stepped_at = now
+            elif now - self._stepped_at >= STEP_MS:
+                self._stepped_at = now
+                self.worker.send(Session.advance)
+        self.draw(surface := self.window.get_surface(), now)
+        self.window.flip()
+        if self.controls.screenshot:
+            self.controls.screenshot, picture = False, surface.copy()
+            self.worker.send(lambda session: self._save(picture, session))
+
+    def draw(self, surface: pygame.Surface, now: int) -> None:
+        """Only the aim is drawn afresh in every frame; the rest, when it changes."""
+        state, controls = self.worker.state, self.controls
+        overlays = Overlays(state.blind, controls.attention, controls.objects)
+        if (wanted := (state, overlays, controls.help, surface.get_size())) != self._drawn:
+            self._picture, self._drawn = pygame.Surface(surface.get_size(), depth=32), wanted
+            controls.square = draw_state(self._picture, state, overlays)
+            if controls.help:
+                draw_help(self._picture)
+        surface.blit(self._picture)
+        if controls.square and not (controls.help or state.playing or state.failed or state.lanes[0][1].done):
+            for box in split(controls.aim, controls.glimpse_grid):
+                pygame.draw.rect(surface, ORANGE, placed(box, controls.square), 1)
+            outline(surface, placed(controls.aim, controls.square), ORANGE)
+        if now - self._idle_at > BUSY_MS:
+            surface.fill(ORANGE, (now // 2 % surface.get_width() - 60, 0, 120, 3))
+
+    def _save(self, picture: pygame.Surface, session: Session) -> None:
+        with atomic(path := unused_name(self.out, "screenshot", ".png")) as partial:
+            pygame.image.save(picture, partial)
+        session.message = f"Saved {path}."
+
+    def close(self) -> bool:
+        """Says whether the worker has stopped."""
+        self.window.destroy()
+        return self.worker.close()
