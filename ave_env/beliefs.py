@@ -8,7 +8,9 @@ from ave_env.observer import Belief, Observer
 
 
 class Beliefs:
-    def __init__(self, observer: Observer, count: int, budget: int, tokens: bool, attention: bool, device: str | None) -> None:
+    def __init__(
+        self, observer: Observer, count: int, budget: int, tokens: bool, attention: bool, device: str | None
+    ) -> None:
         self.observer, self.with_tokens = observer, tokens or attention
         width, classes = observer.spec.width, len(observer.spec.classes)
         self.held = Belief(

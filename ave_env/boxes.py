@@ -39,9 +39,9 @@ class Layout(NamedTuple):
         return cls(padded, mask)
 
 
-def centred(x: Array, y: Array, side: Array) -> Array:
-    """Boxes (..., 3) around the centres (x, y), slid inside the scene."""
-    return slid_inside(namespace(side).stack([x - side / 2, y - side / 2, side], axis=-1))
+def centred(points: Array, side: Array) -> Array:
+    """Boxes (..., 3) of these sides (...) around the points (..., 2), slid inside the scene."""
+    return slid_inside(namespace(side).concat([points - side[..., None] / 2, side[..., None]], axis=-1))
 
 
 def centres(boxes: Array) -> Array:
@@ -81,7 +81,7 @@ def action_to_glimpse(actions: Array, glimpse_grid: int = 2) -> Array:
     xp = namespace(actions)
     unit = (xp.clip(actions[..., :3], -1.0, 1.0) + 1) / 2
     side = xp.exp(unit[..., 2] * math.log(MIN_PATCH_SIDE * glimpse_grid))
-    return centred(unit[..., 0], unit[..., 1], side)
+    return centred(unit[..., :2], side)
 
 
 def glimpse_to_action(glimpses: Array, glimpse_grid: int = 2) -> Array:

@@ -33,7 +33,10 @@ class GlimpseEnv(gym.Env):
 
     def __init__(self, **keywords: Any) -> None:
         self.simulator = Simulator(1, **keywords)
-        self.observation_space, self.action_space = self.simulator.observation_space, self.simulator.action_space
+        self.observation_space, self.action_space = (
+            self.simulator.observation_space,
+            self.simulator.action_space,
+        )
         self.render_mode = self.simulator.render_mode
         self.scenes = self.simulator.world.source
         self._rows = self.simulator.episodes.everyone
@@ -68,7 +71,7 @@ class GlimpseEnv(gym.Env):
         if self.render_mode == "human":
             self.render()
         info = {key: values[0] for key, values in self.simulator.info(self._rows).items() if key[0] != "_"}
-        plain = {key: value if value.ndim else value.item() for key, value in info.items()}
+        plain = {key: value.item() if getattr(value, "ndim", 1) == 0 else value for key, value in info.items()}
         return select(self.simulator.observation(), 0), plain
 
     def render(self) -> Any:

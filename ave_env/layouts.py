@@ -101,9 +101,7 @@ def random_patches(count: int, sides: tuple[float, float], rng: np.random.Genera
     return np.concatenate([rng.uniform(0, 1, (count, 2)) * (1 - side), side], axis=1).astype(np.float32)
 
 
-def glimpses_around(
-    points: np.ndarray, sides: np.ndarray, glimpse_grid: int, rng: np.random.Generator
-) -> np.ndarray:
+def glimpses_around(points: np.ndarray, sides: np.ndarray, glimpse_grid: int, rng: np.random.Generator) -> np.ndarray:
     """One glimpse of each side, which holds its (x, y) point somewhere near its middle."""
-    x, y = (points + rng.normal(0, 0.2, points.shape) * sides[:, None]).T
-    return split(centred(x, y, sides).astype(np.float32), glimpse_grid).reshape(-1, 3)
+    middles = points + rng.normal(0, 0.2, points.shape) * sides[:, None]
+    return split(centred(middles, sides).astype(np.float32), glimpse_grid).reshape(-1, 3)

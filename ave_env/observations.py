@@ -27,7 +27,7 @@ def observation_space(episodes: Episodes) -> spaces.Space:
     def free(*shape: int) -> spaces.Box:
         return spaces.Box(-LARGEST, LARGEST, shape, np.float32)
 
-    where: dict[str, spaces.Space] = {"boxes": unit(budget, 3), "mask": spaces.Box(0, 1, (budget,), np.bool_)}  # type: ignore[arg-type]
+    where: dict[str, spaces.Space] = {"boxes": unit(budget, 3), "mask": spaces.Box(0, 1, (budget,), np.bool_)}
     if rules.observation == "tokens":
         return spaces.Dict(where | {"patches": spaces.Box(0, 255, tuple(episodes.patches.shape[1:]), np.uint8)})
     if rules.observation == "canvas":

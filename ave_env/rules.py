@@ -31,7 +31,9 @@ class Rules:
         if self.reward is not None and not callable(self.reward):
             require_choice("reward", self.reward, REWARDS, "a function of a Transition")
         if self.opening and self.budget < 2 * self.glimpse_tokens:
-            raise AVEError(f"An opening glimpse would use up a budget of {self.budget}. Raise it to {2 * self.glimpse_tokens}.")
+            raise AVEError(
+                f"An opening glimpse would use up a budget of {self.budget}. Raise it to {2 * self.glimpse_tokens}."
+            )
         if self.budget < self.glimpse_tokens:
             raise AVEError(
                 f"A budget of {self.budget} can't pay for one {self.glimpse_grid}×{self.glimpse_grid} glimpse. "

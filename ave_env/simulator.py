@@ -21,7 +21,16 @@ DATA_KEYWORDS = ("split", "labels", "unlabelled")
 WORLD_KEYWORDS = ("resampling", "fit", "scene_size", "patch_size", "device", "tensors", "cache_bytes")
 RULE_KEYWORDS = tuple(field.name for field in fields(Rules))
 IDS = {"top1": "AVE/ImageNet-v0", "mAP": "AVE/COCO-v0", "agreement": "AVE/Photos-v0"}
-KEYWORDS = ("data", "model", "precision", "render_mode", "metric", *RULE_KEYWORDS, *WORLD_KEYWORDS, *DATA_KEYWORDS)
+KEYWORDS = (
+    "data",
+    "model",
+    "precision",
+    "render_mode",
+    "metric",
+    *RULE_KEYWORDS,
+    *WORLD_KEYWORDS,
+    *DATA_KEYWORDS,
+)
 
 
 class Simulator:
@@ -48,7 +57,9 @@ class Simulator:
             raise AVEError('This environment needs data="path/to/scenes". AVE/Photos-v0 and AVE/Needle-v0 need none.')
         source = open_scenes(data, **given(DATA_KEYWORDS))
         if metric and not keywords.get("unlabelled") and (found := task_for(source).metric) != metric:
-            raise AVEError(f"This environment scores by {metric}, but the data's labels suit {found}: use {IDS[found]}.")
+            raise AVEError(
+                f"This environment scores by {metric}, but the data's labels suit {found}: use {IDS[found]}."
+            )
         model = default_model(source) if isinstance(model, str) and model == "default" else model
         observer = resolve_observer(model, keywords.get("device", "cpu"), precision)
         self.world = World(source, observer, count, **given(WORLD_KEYWORDS))
@@ -73,7 +84,11 @@ class Simulator:
 
     def _chosen(self, scene: Any) -> np.ndarray:
         chosen, total, count = to_numpy(scene), len(self.world.source), self.episodes.count
-        if chosen.dtype.kind not in "iu" or chosen.shape not in ((), (count,)) or not ((chosen >= 0) & (chosen < total)).all():
+        if (
+            chosen.dtype.kind not in "iu"
+            or chosen.shape not in ((), (count,))
+            or not ((chosen >= 0) & (chosen < total)).all()
+        ):
             each = f", or {count} of them" if count > 1 else ""
             raise AVEError(f"options['scene'] must be a whole number from 0 to {total - 1}{each}, not {scene!r}.")
         return np.broadcast_to(chosen, count).astype(np.int64)
@@ -92,7 +107,9 @@ class Simulator:
         episodes, world, info = self.episodes, self.world, {}
 
         def add(key: str, owners: np.ndarray, values: Any) -> None:
-            whole = namespace(values).zeros((episodes.count, *values.shape[1:]), dtype=values.dtype, device=values.device)
+            whole = namespace(values).zeros(
+                (episodes.count, *values.shape[1:]), dtype=values.dtype, device=values.device
+            )
             whole[like(owners, whole)] = values
             info[key], info[f"_{key}"] = whole, np.zeros(episodes.count, bool)
             info[f"_{key}"][owners] = True
@@ -101,7 +118,7 @@ class Simulator:
         add("tokens", rows, episodes.spent[rows])
         objects = world.cache.objects[episodes.slots[rows]]
         if len(rows) and objects[0] is not None:
-            add("objects", rows, np.fromiter((boxes.copy() for boxes in objects), object, len(rows)))
+            add("objects", rows, objects)
         ended = rows[episodes.done[rows]]
         if len(ended) and (episodes.reward or not world.by_agreement):
             truth = episodes.truth(ended)

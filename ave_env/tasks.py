@@ -88,5 +88,3 @@ def _log_sigmoid(logits: Array) -> Array:
 
 def _pick(values: Array, columns: Array) -> Array:
     return values[namespace(values).arange(len(values), device=values.device), columns]
-
-

@@ -92,5 +92,7 @@ class World:
             layout = Layout.repeat(unit_grid(self.spec.native_grid), len(rows))
             patches = sense(scenes._replace(slots=scenes.slots[rows]), layout, self.patch_size, self.resampling)
             logits = self.observer.observe(patches, *(like(array, patches) for array in layout)).logits
-            self._full_view_answers.update(zip(indices[rows].tolist(), to_numpy(logits).argmax(1).tolist(), strict=True))
+            self._full_view_answers.update(
+                zip(indices[rows].tolist(), to_numpy(logits).argmax(1).tolist(), strict=True)
+            )
         return np.array([self._full_view_answers[index] for index in wanted], np.int64)

@@ -24,6 +24,8 @@ class ModelConfig:
     resampling: str = "bilinear"
     positions: tuple[str, ...] = ("corners",)
     """Position codes, which are summed."""
+    contracted_table: bool = False
+    """Read the position table as if wide patches were a small picture in the middle of the scene."""
     registers: int = 0
     layer_scale: float | None = 1e-4
     norm_eps: float = 1e-6

@@ -67,7 +67,11 @@ def timm_classifier(model: Any, name: str) -> Classifier:
         return classify
 
     model.eval()
-    with torch.no_grad(), nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH), FlopCounterMode(display=False) as count:
+    with (
+        torch.no_grad(),
+        nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH),
+        FlopCounterMode(display=False) as count,
+    ):
         trial = run(torch.zeros(1, size, size, 3, dtype=torch.uint8))
     spec = ObserverSpec(
         name,

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ave_env.errors import AVEError, require_choice
-from ave_env.observer import Observer
 from ave_env.files import digest
+from ave_env.observer import Observer
 from ave_env.plugins import is_reference, load_attribute
 from elastic_model import pretrained
 from elastic_model.image_observers import CanvasObserver, StitchedObserver, timm_classifier, vit_classifier
-from elastic_model.vit import ElasticViT, with_weights
 from elastic_model.observers import ViTObserver
 from elastic_model.saving import NamedModel, read_model, weights_fingerprint, write_model
+from elastic_model.vit import ElasticViT, with_weights
 
 WEIGHTS = Path(__file__).parent / "weights"
 SHIPPED = {
@@ -71,11 +71,25 @@ def load_observer(name: str | Path, device: str = "cpu", precision: str = "float
         return ViTObserver(_with_nearest_table(load_vit(rest)), device, precision)
     if kind not in ("hf-hub", "local-dir") and is_reference(name) and not Path(name).exists():
         found = load_attribute(str(name))
-        observer = found() if isinstance(found, type) or not isinstance(found, Observer) and callable(found) else found
+        observer = (
+            found() if isinstance(found, type) or (not isinstance(found, Observer) and callable(found)) else found
+        )
         if not isinstance(observer, Observer):
             raise AVEError(f"{name} is not an observer: it needs `spec`, `observe` and `gflops`.")
         return observer
     return ViTObserver(load_vit(name), device, precision)
+
+
+def load_baseline(name: str, device: str = "cpu", precision: str = "float32") -> Observer:
+    """A model fed as Beyond Grids feeds it: a plain ViT by its nearest position, and any other stitched."""
+    if ":" in name and not name.startswith(("hf-hub:", "local-dir:")):
+        return load_observer(name, device, precision)
+    try:
+        named = load_vit(name)
+    except pretrained.NotPlainError:
+        return _image_observer("stitched", name, device, precision)
+    is_plain = named.model.config.positions == ("bilinear",)
+    return ViTObserver(_with_nearest_table(named) if is_plain else named, device, precision)
 
 
 def _image_observer(kind: str, name: str, device: str, precision: str) -> Observer:

@@ -71,6 +71,15 @@ class BilinearTable(_Table):
         return (tents[:, 1, :, None] * tents[:, 0, None, :]).flatten(1) @ self.table
 
 
+def contracted(boxes: Tensor, grid: int) -> Tensor:
+    """Each box wider than a native patch, shrunk to one about the scene's centre.
+
+    Neighbouring patches then read neighbouring table entries, as a pretrained ViT's early heads expect.
+    """
+    factor = (boxes[:, 2:] * grid).clamp(min=1)
+    return torch.cat([0.5 + (boxes[:, :2] - 0.5) / factor, boxes[:, 2:] / factor], dim=1)
+
+
 def circle_distances(boxes: Tensor, grid: int) -> Tensor:
     """CRE's distance for any box: 1 at the middle, √2 one ring out, 2 at the next, and so on.
 

@@ -41,3 +41,5 @@ def freeze_linears(module: nn.Module, precision: str, backward: bool = False) ->
             module.set_submodule(name, Int8Linear(layer, backward))
         elif isinstance(layer, nn.Linear) and precision == "bfloat16":
             layer.to(torch.bfloat16)
+        elif isinstance(layer, nn.Linear) and layer.weight.is_cpu:
+            layer.weight.data = layer.weight.data.T.contiguous().T  # MKL is about a tenth faster this way round.

@@ -22,6 +22,10 @@ HEAD_WIDTH = 64
 Weights = dict[str, Tensor]
 
 
+class NotPlainError(AVEError):
+    """A timm model that ElasticViT can't reproduce."""
+
+
 @contextmanager
 def from_hub(what: str) -> Iterator[None]:
     """Turn any failure to download `what` into a message."""
@@ -100,9 +104,9 @@ def from_timm(vit: Any, reading: str = "bilinear") -> ElasticViT:
         model = _rename_timm(vit, reading)
         same = _same_logits(vit.eval(), model)
     except (AttributeError, KeyError, RuntimeError, TypeError, IndexError):
-        raise AVEError(refusal) from None
+        raise NotPlainError(refusal) from None
     if not same:
-        raise AVEError(refusal)
+        raise NotPlainError(refusal)
     return model
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ave_env.observer import Belief
 from elastic_model.config import ModelConfig
 from elastic_model.packing import Packing
-from elastic_model.positions import position_code
+from elastic_model.positions import contracted, position_code
 
 
 class ElasticViT(nn.Module):
@@ -20,7 +20,8 @@ class ElasticViT(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
-        width, norm = config.width, partial(nn.LayerNorm, eps=config.norm_eps)
+        width = config.width
+        norm: Any = partial(nn.LayerNorm, eps=config.norm_eps)
         self.embed = nn.Linear(3 * config.patch_size**2, width)  # over (row, column, channel)
         self.positions = nn.ModuleDict(
             {name: position_code(name, width, config.native_grid) for name in config.positions}
@@ -39,7 +40,14 @@ class ElasticViT(nn.Module):
                 nn.init.trunc_normal_(layer.weight, std=0.02 * (768 / width) ** 0.5)
                 nn.init.zeros_(layer.bias)
 
-    def forward(self, patches: Tensor, boxes: Tensor, mask: Tensor | None = None, tokens: bool = False, gates: Tensor | None = None) -> Belief:
+    def forward(
+        self,
+        patches: Tensor,
+        boxes: Tensor,
+        mask: Tensor | None = None,
+        tokens: bool = False,
+        gates: Tensor | None = None,
+    ) -> Belief:
         """Patches (B, T, P, P, 3) run from 0 to 255. With `tokens`, each token's features come back too.
 
         `gates` (B, depth, 2) scale each scene's residual branches: stochastic depth, drawn by the caller.
@@ -76,14 +84,21 @@ class ElasticViT(nn.Module):
         attention[scene, slot] = packing.pack(_class_attention(queries, keys, is_patch))[places]
         return Belief(self.head(summary), summary, features, attention)
 
-    def _embed(self, patches: Tensor, boxes: Tensor) -> Tensor:
+    def embed_pixels(self, patches: Tensor) -> Tensor:
+        """From patches (N, P, P, 3) to tokens (N, D) that don't yet know where they are."""
         mean, std = (
-            torch.tensor(values * self.config.patch_size**2).to(patches.device, non_blocking=True) * 255
+            torch.tensor(values).repeat(self.config.patch_size**2).to(patches.device, non_blocking=True) * 255
             for values in (self.config.mean, self.config.std)
         )
-        x = self.embed((patches.flatten(1) - mean) / std)
+        return self.embed(patches.flatten(1).to(torch.float32, copy=True).sub_(mean).div_(std))
+
+    def _embed(self, patches: Tensor, boxes: Tensor) -> Tensor:
+        x = self.embed_pixels(patches)
         with torch.autocast(boxes.device.type, enabled=False):
-            return sum((code(boxes) for code in self.positions.values()), x)
+            for name, code in self.positions.items():
+                shrink = self.config.contracted_table and name in ("bilinear", "nearest")
+                x = x + code(contracted(boxes, self.config.native_grid) if shrink else boxes)
+        return x
 
     def _block(self, block: Any, x: Tensor, packing: Packing, gates: Tensor | None) -> tuple[Tensor, ...]:
         queries, keys, values = self._heads(block, x, packing)
@@ -95,7 +110,9 @@ class ElasticViT(nn.Module):
         """The last block for the class token alone, as no other output is read."""
         queries, keys, values = self._heads(block, x, packing)
         mixed = F.scaled_dot_product_attention(queries[:, :, :1], keys, values, packing.key_mask)
-        return self._finish(block, x[packing.starts], mixed.flatten(1), None if gates is None else gates[packing.starts])
+        return self._finish(
+            block, x[packing.starts], mixed.flatten(1), None if gates is None else gates[packing.starts]
+        )
 
     def _heads(self, block: Any, x: Tensor, packing: Packing) -> tuple[Tensor, ...]:
         padded = packing.pad(block.attn.qkv(block.norm1(x)))

@@ -39,7 +39,10 @@ class Edge(Planner):
     def plan(self, briefing: Briefing) -> Layout:
         assert briefing.scenes is not None
         if briefing.scenes is not self._mapped:  # One edge map serves every budget.
-            self._maps, self._mapped = list(pool("kernel").map(layouts.edge_map, briefing.scenes)), briefing.scenes
+            self._maps, self._mapped = (
+                list(pool("kernel").map(layouts.edge_map, briefing.scenes)),
+                briefing.scenes,
+            )
         return Layout.stack([layouts.edge(briefing.budget, edges) for edges in self._maps])
 
 
@@ -69,7 +72,7 @@ class Attention(Policy):
         best = worth.argmax(1)
         self._opened[rows, best] |= worth[rows, best] >= 0
         # A 1×1 glimpse of a patch would only repeat it, so it takes the patch's middle instead.
-        glimpses = boxes[rows, best] if grid > 1 else centred(*centres(boxes[rows, best]).T, boxes[rows, best, 2] / 2)
+        glimpses = boxes[rows, best] if grid > 1 else centred(centres(boxes[rows, best]), boxes[rows, best, 2] / 2)
         glimpses[worth[rows, best] < 0] = (0, 0, 1)
         return glimpse_to_action(glimpses, grid)
 
@@ -85,7 +88,7 @@ class Oracle(Planner):
     fingerprint = "oracle"
     privileged = True
     glimpse_grid = None
-    WIDE = np.vstack([[[0, 0, 1], [0.15, 0.15, 0.7]], _overlapping(0.7, 2), _overlapping(0.5, 3)]).astype(np.float32)
+    WIDE = np.vstack([layouts.grid(1), layouts.zoom(1, 0.7), _overlapping(0.7, 2), _overlapping(0.5, 3)])
     CLOSER = _overlapping(0.5, 3)
 
     def plan(self, briefing: Briefing) -> Layout:

@@ -56,7 +56,7 @@ class Planner(Policy):
     The referee senses the plan in a single pass. `act` plays the same plan a patch at a time.
     """
 
-    glimpse_grid = 1
+    glimpse_grid: int | None = 1
     stop = True
 
     def plan(self, briefing: Briefing) -> Layout:

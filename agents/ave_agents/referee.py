@@ -19,6 +19,7 @@ from ave_env.world import World
 class Played(NamedTuple):
     layout: Layout
     logits: np.ndarray
+    summary: Any
     tokens: np.ndarray
     gflops: np.ndarray
     """Every observer pass that the decisions and the answer needed, plus the policy's network."""
@@ -97,7 +98,12 @@ class Referee:
 
         # Seeded through a draw, as a generator's seed can be read back, and an index often tells the class.
         seeds = (np.random.SeedSequence([self.seed, index]).generate_state(4) for index in self.indices.tolist())
-        told = len(self.indices), budget, policy.glimpse_grid or self.glimpse_grid, [*map(np.random.default_rng, seeds)]
+        told = (
+            len(self.indices),
+            budget,
+            policy.glimpse_grid or self.glimpse_grid,
+            [*map(np.random.default_rng, seeds)],
+        )
         return Briefing(*told, self.scenes, self.truth, probe) if policy.privileged else Briefing(*told)
 
     def _begin(self, rules: Rules) -> Episodes:
@@ -141,6 +147,7 @@ def as_numpy(observation: Any) -> Any:
 
 def _result(episodes: Episodes, extra_gflops: np.ndarray | float) -> Played:
     assert episodes.beliefs
-    logits = to_numpy(episodes.belief().logits)
+    logits, summary = (None if part is None else to_numpy(part) for part in episodes.belief()[:2])
+    assert logits is not None
     layout = Layout(to_numpy(episodes.boxes), episodes.mask)
-    return Played(layout, logits, episodes.spent, episodes.beliefs.gflops() + extra_gflops)
+    return Played(layout, logits, summary, episodes.spent, episodes.beliefs.gflops() + extra_gflops)

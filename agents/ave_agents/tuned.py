@@ -10,7 +10,16 @@ import numpy as np
 from ave_agents.policy import Briefing, Planner, Policy
 from ave_agents.referee import Referee
 from ave_env import layouts
-from ave_env.boxes import MIN_PATCH_SIDE, Layout, centred, centres, glimpse_to_action, split, unit_grid, within
+from ave_env.boxes import (
+    MIN_PATCH_SIDE,
+    Layout,
+    centred,
+    centres,
+    glimpse_to_action,
+    split,
+    unit_grid,
+    within,
+)
 from ave_env.errors import AVEError
 from ave_env.files import cache_folder, digest, read_json, write_json
 from ave_env.progress import progress
@@ -21,6 +30,7 @@ from ave_env.world import World
 SHIPPED = Path(__file__).parent / "shipped"
 FORMAT = 1
 SCENES = 200
+"""Held-out scenes to tune on; five times as many where they are generated, and so cheap."""
 SIDES = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
 MOVES = 24
 
@@ -49,14 +59,31 @@ class Tuning:
                 raise AVEError(f"{self.world.spec.name} has no tuned {key}. Pass --tune-on TRAINING_DATA.{ready}")
             self.found[key] = self._search(self.scenes, key, search)
             if self.fingerprint:
-                record = {"kind": "tuning", "format": FORMAT, "model": self.world.spec.name, "layouts": self.found}
+                record = {
+                    "kind": "tuning",
+                    "format": FORMAT,
+                    "model": self.world.spec.name,
+                    "layouts": self.found,
+                }
                 write_json(self.file, record)
         return self.found[key]
 
     def _search(self, scenes: SceneSource, key: str, search: Callable[[Score], Any]) -> Any:
-        held_out, played = sample(hold_out(scenes)[1], SCENES, seed=0), self.world
-        world = World(held_out, played.observer, len(held_out), resampling=played.resampling, device=played.device or "cpu")
-        with Referee(world, np.arange(len(held_out))) as referee, progress(None, f"Tuning {key}", unit=" layouts") as bar:
+        held_out, played = (
+            sample(hold_out(scenes)[1], SCENES * (5 if scenes.generated else 1), seed=0),
+            self.world,
+        )
+        world = World(
+            held_out,
+            played.observer,
+            len(held_out),
+            resampling=played.resampling,
+            device=played.device or "cpu",
+        )
+        with (
+            Referee(world, np.arange(len(held_out))) as referee,
+            progress(None, f"Tuning {key}", unit=" layouts") as bar,
+        ):
 
             def score(boxes: np.ndarray) -> float:
                 """The truth's mean probability, which is far less noisy than accuracy on so few scenes."""
@@ -77,7 +104,8 @@ class Zoom(Planner):
     def plan(self, briefing: Briefing) -> Layout:
         tokens = math.isqrt(briefing.budget) ** 2
         side = self.tuning.get(
-            f"zoom at {tokens} tokens", lambda score: max(SIDES, key=lambda side: score(layouts.zoom(tokens, side)))
+            f"zoom at {tokens} tokens",
+            lambda score: max(SIDES, key=lambda side: score(layouts.zoom(tokens, side))),
         )
         return Layout.repeat(layouts.zoom(tokens, side), briefing.count)
 
@@ -110,7 +138,7 @@ def best_sequence(count: int, grid: int, score: Score) -> np.ndarray:
     for _ in range(MOVES):
         moved, which = best.copy(), rng.integers(count)
         side = np.clip(best[which, 2] * 2 ** rng.normal(0, 0.3), MIN_PATCH_SIDE * grid, 1)
-        moved[which] = centred(*(centres(best[which]) + rng.normal(0, 0.15 * side, 2)), side)
+        moved[which] = centred(centres(best[which]) + rng.normal(0, 0.15 * side, 2), np.array(side))
         best = max(best, moved, key=worth)
     return best[np.argsort(-best[:, 2], kind="stable")].astype(np.float64)
 

@@ -6,7 +6,9 @@ from ave_env.sensor.kernel import compiled
 from ave_env.threads import in_parallel
 
 
-def paint_in_order(patches: np.ndarray, corners: np.ndarray, order: np.ndarray, size: int, unseen: tuple[int, ...]) -> np.ndarray:
+def paint_in_order(
+    patches: np.ndarray, corners: np.ndarray, order: np.ndarray, size: int, unseen: tuple[int, ...]
+) -> np.ndarray:
     canvases, patches = np.empty((len(patches), size, size, 3), np.uint8), np.ascontiguousarray(patches)
     canvases[:] = np.full((size, 3), unseen, np.uint8)  # by rows, which is far quicker than by pixels
 

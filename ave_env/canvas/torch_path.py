@@ -9,10 +9,13 @@ from ave_env.arrays import like
 CHUNK_ELEMENTS = 2**26
 
 
-def paint_in_order(patches: Tensor, corners: np.ndarray, order: np.ndarray, size: int, unseen: tuple[int, ...]) -> Tensor:
+def paint_in_order(
+    patches: Tensor, corners: np.ndarray, order: np.ndarray, size: int, unseen: tuple[int, ...]
+) -> Tensor:
     chunk = max(1, CHUNK_ELEMENTS // (size * size * max(patches.shape[1], 16)))
     parts = zip(*(like(array, patches).split(chunk) for array in (patches, corners, order.argsort(1))), strict=True)
-    return torch.cat([_paint(*part, size, like(np.array(unseen, np.uint8), patches)) for part in parts])
+    blank = like(np.array(unseen, np.uint8), patches)
+    return torch.cat([_paint(some, where, ranks, size, blank) for some, where, ranks in parts])
 
 
 def _paint(patches: Tensor, corners: Tensor, ranks: Tensor, size: int, unseen: Tensor) -> Tensor:

@@ -37,11 +37,24 @@ def draw_curve(surface: pygame.Surface, rect: pygame.Rect, snapshot: Snapshot, s
     surface.fill(PANEL, rect)
     if plot.height < 2 * small:
         return
-    write(surface, "Confidence against tokens", pygame.Rect(rect.x + 6, rect.y, rect.width - 12, 2 * small), small, DIM)
+    write(
+        surface,
+        "Confidence against tokens",
+        pygame.Rect(rect.x + 6, rect.y, rect.width - 12, 2 * small),
+        small,
+        DIM,
+    )
     for share in (0, 1) if plot.height < 4 * small else (0, 0.5, 1):
         y = plot.bottom - round(share * plot.height)
         pygame.draw.line(surface, LINE, (plot.left, y), (plot.right, y))
-        write(surface, f"{share:.0%}", pygame.Rect(rect.x, y - small, 3 * small + 2, 2 * small), small - 1, DIM, "midright")
+        write(
+            surface,
+            f"{share:.0%}",
+            pygame.Rect(rect.x, y - small, 3 * small + 2, 2 * small),
+            small - 1,
+            DIM,
+            "midright",
+        )
     below = pygame.Rect(plot.x, plot.bottom + 3, plot.width, small + 4)
     write(surface, "0", below, small, DIM)
     write(surface, str(snapshot.budget), below, small, DIM, "midright")

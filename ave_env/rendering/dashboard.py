@@ -42,11 +42,15 @@ def draw_episode(surface: pygame.Surface, area: pygame.Rect, snapshot: Snapshot,
     line = round(size * 1.7)
     side = min((area.width - GAP) // 2, area.height - (TOP + 2) * line - GAP // 2)
     half = min((area.width - GAP) // 2, max(side, 27 * size))
-    left, right = (pygame.Rect(x, area.y, half, area.height) for x in (area.centerx - half - GAP // 2, area.centerx + GAP // 2))
+    left, right = (
+        pygame.Rect(x, area.y, half, area.height) for x in (area.centerx - half - GAP // 2, area.centerx + GAP // 2)
+    )
 
     write(surface, "Scene: hidden" if hidden else f"Scene: {snapshot.name}", _take(left, line), size, DIM)
     no_attention = overlays.attention and snapshot.attention is None and snapshot.spent > 0
-    seen = "What the observer has seen" + (" (it has no attention)" if no_attention else ", and its attention" * overlays.attention)
+    seen = "What the observer has seen" + (
+        " (it has no attention)" if no_attention else ", and its attention" * overlays.attention
+    )
     write(surface, seen, _take(right, line), size, DIM)
     scene, canvas = (_take(column, side, GAP // 2).inflate(side - half, 0) for column in (left, right))
     draw_scene(surface, scene, snapshot, size, hidden, overlays.objects)
@@ -59,7 +63,9 @@ def draw_episode(surface: pygame.Surface, area: pygame.Rect, snapshot: Snapshot,
     return scene
 
 
-def draw_race(surface: pygame.Surface, area: pygame.Rect, lanes: list[tuple[str, Snapshot]], overlays: Overlays) -> None:
+def draw_race(
+    surface: pygame.Surface, area: pygame.Rect, lanes: list[tuple[str, Snapshot]], overlays: Overlays
+) -> None:
     """A column for each policy, all on one scene."""
     size, area = text_size(area) - (len(lanes) > 3), area.copy()
     line = round(size * 1.6)
@@ -73,7 +79,17 @@ def draw_race(surface: pygame.Surface, area: pygame.Rect, lanes: list[tuple[str,
         column = pygame.Rect(start + place * (width + GAP), area.y, width, area.height)
         title = _take(column, line)
         if snapshot.done:
-            title.width -= write(surface, charts.verdict(snapshot)[: 1 if snapshot.score in (0, 1) else None], title, size, TEXT, "midright").width + 6
+            title.width -= (
+                write(
+                    surface,
+                    charts.verdict(snapshot)[: 1 if snapshot.score in (0, 1) else None],
+                    title,
+                    size,
+                    TEXT,
+                    "midright",
+                ).width
+                + 6
+            )
         write(surface, name, title, size)
         if stacked:
             scene, canvas = (_take(column, side, 4).inflate(side - width, 0) for _ in range(2))

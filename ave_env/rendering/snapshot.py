@@ -39,7 +39,9 @@ class Snapshot:
     done: bool
 
 
-def take_snapshot(episodes: Episodes, row: int, earlier: Snapshot | None, glimpses: np.ndarray | None = None) -> Snapshot:
+def take_snapshot(
+    episodes: Episodes, row: int, earlier: Snapshot | None, glimpses: np.ndarray | None = None
+) -> Snapshot:
     """`earlier` is this episode's previous snapshot, whose curve this one extends."""
     world, mask, spent = episodes.world, episodes.mask[row], int(episodes.spent[row])
     patches, boxes = to_numpy(episodes.patches[row]), to_numpy(episodes.boxes[row])
@@ -65,10 +67,12 @@ def take_snapshot(episodes: Episodes, row: int, earlier: Snapshot | None, glimps
     return Snapshot(
         name=world.source.name(int(episodes.indices[row])),
         pixels=to_numpy(episodes.scenes.image(row)).copy(),
-        objects=[] if objects is None else [(o[:4], _name(world.source.classes, int(o[4]))) for o in objects],
+        objects=[] if objects is None else [(np.array(o[:4]), _name(world.source.classes, o[4])) for o in objects],
         canvas=paint(patches[None], boxes[None], mask[None], CANVAS_SIZE, (52, 56, 66))[0],
         boxes=boxes[mask],
-        glimpses=_glimpses(boxes[:spent], mask[:spent], episodes.rules.glimpse_tokens) if glimpses is None else glimpses,
+        glimpses=_glimpses(boxes[:spent], mask[:spent], episodes.rules.glimpse_tokens)
+        if glimpses is None
+        else glimpses,
         attention=attention,
         guesses=guesses,
         truth=f"{title}: {', '.join(_name(classes, index) for index in true) or 'none'}",

@@ -85,7 +85,10 @@ class SceneCache:
         scene = future.result() if future else load_scene(self.source, index, self.size, self.fit)
         slot = next(iter(self._idle))
         self._slot_of.pop(self._scene_in[slot], None)
-        self._slot_of[index], self._scene_in[slot], self.objects[slot] = slot, index, scene.objects
+        self._slot_of[index], self._scene_in[slot] = slot, index
+        # Tuples, as Gymnasium's own vector environments can't stack arrays of different lengths in `info`.
+        rows = None if scene.objects is None else scene.objects.tolist()
+        self.objects[slot] = None if rows is None else tuple((*row[:4], int(row[4])) for row in rows)
         height, width = scene.pixels.shape[:2]
         self.pixels[slot, :height, :width] = like(scene.pixels, self.pixels)
         self.sizes[slot] = like(np.array([height, width]), self.sizes)

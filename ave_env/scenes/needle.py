@@ -52,7 +52,7 @@ class Needle(SceneSource):
     @classmethod
     def parse(cls, options: str, split: str) -> "Needle":
         """From the part of `needle:distractors=16,target=0.05` after the colon."""
-        kinds = {field.name: type(field.default) for field in fields(cls)}
+        kinds: dict[str, type] = {field.name: type(field.default) for field in fields(cls)}
         settings: dict = {"split": split}
         for name, _, value in (option.partition("=") for option in options.lower().split(",") if option.strip()):
             require_choice("Needle setting", name.strip(), kinds)
@@ -92,7 +92,9 @@ class Needle(SceneSource):
         ])  # fmt: skip
         colours = np.vstack([TARGET_COLOUR, OTHER_COLOURS + self.similarity * (TARGET_COLOUR - OTHER_COLOURS)])
         noise = rng.normal(0, self.noise, (2 * SIZE, 2 * SIZE, 3))
-        return (GREY + noise).clip(0, 255).astype(np.uint8), (colours[:, None, None, None, None] + stripes).astype(np.int16) - GREY
+        return (GREY + noise).clip(0, 255).astype(np.uint8), (colours[:, None, None, None, None] + stripes).astype(
+            np.int16
+        ) - GREY
 
     def _bits(self, index: int, count: int) -> np.ndarray:
         """The scene's random numbers. Hashing counters is much quicker than seeding a generator."""

@@ -30,10 +30,11 @@ def open_scenes(
     `split` chooses within data that has several. `labels` is a label file for a folder of images.
     With `unlabelled`, labels are left unread and scenes are scored by agreement.
     """
-    if labels is not None and not (labels := Path(labels).expanduser()).exists():
+    label_file = None if labels is None else Path(labels).expanduser()
+    if label_file and not label_file.exists():
         raise AVEError(f"The label file {labels} doesn't exist.")
     if data is None or isinstance(data, str | os.PathLike):
-        source = _open_name("samples" if data is None else os.fspath(data), split.lower(), labels, unlabelled)
+        source = _open_name("samples" if data is None else os.fspath(data), split.lower(), label_file, unlabelled)
     else:
         source = _open_object(data)
     if labels is not None and not unlabelled and not hasattr(source, "paths"):

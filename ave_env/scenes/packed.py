@@ -27,8 +27,18 @@ def _shard_path(folder: Path, number: int) -> Path:
 
 def pack(source: SceneSource, folder: Path, size: int, fit: str, skip_broken: bool = False) -> list[str]:
     """Write `source` to `folder`, keeping any shards that an earlier try finished. Returns what was skipped."""
-    record: dict[str, Any] = {"kind": "pack", "format": FORMAT, "source": source.fingerprint(), "size": size, "fit": fit}
-    record |= {"labelled": source.labelled, "classes": source.classes and list(source.classes), "shard": SHARD}
+    record: dict[str, Any] = {
+        "kind": "pack",
+        "format": FORMAT,
+        "source": source.fingerprint(),
+        "size": size,
+        "fit": fit,
+    }
+    record |= {
+        "labelled": source.labelled,
+        "classes": source.classes and list(source.classes),
+        "shard": SHARD,
+    }
     if (folder / RECORD).exists():
         earlier = read_json(folder / RECORD, "pack", FORMAT)
         if not record["source"] or any(earlier.get(key) != value for key, value in record.items()):

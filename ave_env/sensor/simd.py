@@ -7,8 +7,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.core import cgutils
+from numba.extending import intrinsic as typed_intrinsic
 
+intrinsic: Any = typed_intrinsic  # whose first argument, the typing context, callers don't pass
 BYTE, INT, FLOAT = ir.IntType(8), ir.IntType(32), ir.FloatType()
 FUSED = ("contract",)
 
@@ -63,8 +65,6 @@ def blend_four(_: Any, source: Any, upper: Any, lower: Any, across: Any, down: A
 
 def _weighted_sum(context: Any, builder: Any, weights_type: Any, args: Any, width: int, load: Any) -> Any:
     """Σ weights[first + k] · load(k) over k < count, where `args` is (weights, first, count)."""
-    from numba.core import cgutils
-
     total = cgutils.alloca_once_value(builder, ir.Constant(ir.VectorType(FLOAT, width), None))
     weights = context.make_array(weights_type)(context, builder, args[0]).data
     with cgutils.for_range(builder, args[2]) as loop:

@@ -10,9 +10,7 @@ from ave_env.sensor.sense import SNAP, THINNEST
 CHUNK_ELEMENTS = 2**26
 
 
-def resample(
-    pixels: Tensor, sizes: Tensor, slots: np.ndarray, boxes: Tensor, patch_size: int, area: bool
-) -> Tensor:
+def resample(pixels: Tensor, sizes: Tensor, slots: np.ndarray, boxes: Tensor, patch_size: int, area: bool) -> Tensor:
     patches = pixels.new_empty((len(boxes), patch_size, patch_size, 3))
     on_device = like(slots, pixels)
     left, width, end = _windows(boxes.float(), sizes[on_device].flip(-1), patch_size, area)

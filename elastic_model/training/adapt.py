@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from elastic_model.loading import load_vit
 from elastic_model.observers import ViTObserver
 from elastic_model.precision import Precision, autocast, resolve_precision
 from elastic_model.saving import write_model
-from elastic_model.training.adapter import adapter_tensors, trainable, with_adapter
+from elastic_model.training.adapter import adapter_tensors, is_factor, trainable, with_adapter
 from elastic_model.training.checkpoint import Checkpoint, deciding
 from elastic_model.training.distil import WHOLE, Example, distillation_losses, draw_example
 from elastic_model.training.schedule import set_rate, warm_cosine
@@ -37,15 +38,17 @@ class AdaptSettings:
     """The ViT to adapt: vit-b, a timm model's name, or a path."""
     out: Path = Path("runs/adapt")
     """The folder for the model and its checkpoint. Run again to resume."""
-    steps: int = 2000
+    steps: int = 800
     batch: int = 16
-    lr: float = 1e-3
+    lr: float = 5e-4
     weight_decay: float = 0.05
     rank: int = 32
     """Of the change to each linear layer; the patch embedding gets four times this."""
-    registers: int = 2
+    blocks: int = 6
+    """How many of the first blocks get a low-rank change."""
+    registers: int = 4
     save_every: int = 20
-    tune_every: int = 500
+    tune_every: int = 200
     """Steps between scores on the held-out scenes."""
     seed: int = 0
     device: str = "auto"
@@ -55,7 +58,7 @@ class AdaptSettings:
     def __post_init__(self) -> None:
         for name in ("steps", "batch", "rank", "save_every", "tune_every"):
             require_count(f"--{name.replace('_', '-')}", getattr(self, name))
-        for name in ("registers", "seed"):
+        for name in ("blocks", "registers", "seed"):
             require_count(f"--{name}", getattr(self, name), low=0)
         require_between("--lr", self.lr, 0)
         require_between("--weight-decay", self.weight_decay, 0)
@@ -66,18 +69,24 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
     precision = resolve_precision(settings.precision, device)
     base = load_vit(settings.model)
     torch.manual_seed(settings.seed)
-    student = with_adapter(base.model, settings.rank, settings.registers, precision).to(device)
+    student = with_adapter(base.model, settings.rank, settings.blocks, settings.registers, precision).to(device)
     config, parameters = student.config, trainable(student)
     views = TeacherViews(ViTObserver(base, device, precision), source)
     fitting, tuning = hold_out(source)
+    spread = views.spread(
+        [fitting.original(int(n)) for n in np.unique(np.linspace(0, len(fitting) - 1, 64).astype(int))]
+    )
 
     @lru_cache(maxsize=4096)
     def pixels(index: int) -> np.ndarray:
         return load_scene(source, index, config.scene_size, FIT).pixels
 
-    factors = [p for name, p in parameters.items() if name.endswith((".up", ".down"))]
-    others = [p for name, p in parameters.items() if not name.endswith((".up", ".down"))]
-    groups = [{"params": factors, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0.0}]
+    factors = [p for name, p in parameters.items() if is_factor(name)]
+    others = [p for name, p in parameters.items() if not is_factor(name)]
+    groups = [
+        {"params": factors, "weight_decay": settings.weight_decay},
+        {"params": others, "weight_decay": 0.0},
+    ]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
     identity = deciding(settings, AdaptSettings, model=base.fingerprint, data=source.fingerprint(), precision=precision)
     checkpoint = Checkpoint(settings.out, identity, parameters, [optimizer])
@@ -90,12 +99,15 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
         indices = [fitting.original(int(i)) for i in rng.integers(len(fitting), size=settings.batch)]
         examples = [draw_example(pixels(index), views[index], config.native_grid, rng) for index in indices]
         loss = 0.0
-        for group in ([e for e in examples if len(e.boxes) <= LONG], [e for e in examples if len(e.boxes) > LONG]):
+        for group in (
+            [e for e in examples if len(e.boxes) <= LONG],
+            [e for e in examples if len(e.boxes) > LONG],
+        ):
             if group:
                 # A rich view errs less, so it counts for more, or the full view would drift.
                 weights = torch.tensor([(len(example.boxes) / 25) ** 0.5 for example in group], device=device)
                 with autocast(precision, device):
-                    part = (distillation_losses(student, group).total * weights).sum() / settings.batch
+                    part = (distillation_losses(student, group, spread).total * weights).sum() / settings.batch
                 part.backward()
                 loss += part.item()
         if not np.isfinite(loss):
@@ -110,14 +122,16 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
             checkpoint.save(step + 1)
         if (step + 1) % settings.tune_every == 0 or step + 1 == settings.steps:
             with autocast(precision, device):
-                bar.write(f"step {step + 1}: {_report(student, tuning.indices[:200].tolist(), pixels, views)}")
+                bar.write(f"step {step + 1}: {_report(student, tuning.indices[:200].tolist(), pixels, views, spread)}")
 
     write_model(settings.out, config, adapter_tensors(student), base, {"command": "adapt", "settings": identity})
     return settings.out
 
 
 @torch.no_grad()
-def _report(student: ElasticViT, indices: list[int], pixels: Callable[[int], np.ndarray], views: TeacherViews) -> str:
+def _report(
+    student: ElasticViT, indices: list[int], pixels: Callable[[int], np.ndarray], views: TeacherViews, spread: Any
+) -> str:
     """Agreement with the teacher on the held-out scenes."""
     plans: dict[str, Callable[[int], np.ndarray]] = {
         "GRID 16": lambda _: layouts.grid(16),
@@ -129,7 +143,7 @@ def _report(student: ElasticViT, indices: list[int], pixels: Callable[[int], np.
             [Example(pixels(i), plan(i), WHOLE, views[i]) for i in indices[start : start + 25]]
             for start in range(0, len(indices), 25)
         )
-        results = [distillation_losses(student, batch) for batch in batches]
+        results = [distillation_losses(student, batch, spread) for batch in batches]
         agrees, loss = (torch.cat([getattr(r, field) for r in results]).float().mean() for field in ("agrees", "total"))
         parts.append(f"{name} agrees on {agrees:.1%} (loss {loss:.3f})")
     return f"{', '.join(parts)}, of {len(indices)} held-out scenes"

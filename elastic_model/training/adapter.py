@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from elastic_model.positions import ProjectedCornerCode
 from elastic_model.precision import freeze_linears
 from elastic_model.vit import ElasticViT, with_weights
 
@@ -13,36 +14,37 @@ CODE = "projected-corners"
 
 
 class LowRank(nn.Module):
-    """A frozen linear layer plus up @ down and a shift, which start at zero."""
+    """A frozen linear layer plus a shift and, unless the rank is 0, up @ down. Both start at zero."""
 
     def __init__(self, frozen: nn.Linear, rank: int) -> None:
         super().__init__()
-        self.frozen = frozen
-        self.down = nn.Parameter(torch.randn(rank, frozen.in_features) * (3 * frozen.in_features) ** -0.5)
-        self.up = nn.Parameter(torch.zeros(frozen.out_features, rank))
+        self.frozen, self.rank = frozen, rank
         self.shift = nn.Parameter(torch.zeros(frozen.out_features))
+        if rank:
+            self.down = nn.Parameter(torch.randn(rank, frozen.in_features) * (3 * frozen.in_features) ** -0.5)
+            self.up = nn.Parameter(torch.zeros(frozen.out_features, rank))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.frozen(x) + torch.addmm(self.shift, x @ self.down.T, self.up.T)
+        return self.frozen(x) + (torch.addmm(self.shift, x @ self.down.T, self.up.T) if self.rank else self.shift)
 
 
-def with_adapter(base: ElasticViT, rank: int, registers: int, precision: str) -> ElasticViT:
-    """A copy of `base` in which only the adapter needs gradients. It draws from torch's generator."""
+def with_adapter(base: ElasticViT, rank: int, blocks: int, registers: int, precision: str) -> ElasticViT:
+    """A copy of `base` in which only the adapter needs gradients. It draws from torch's generator.
+
+    Only the first `blocks` get low-rank changes. Later ones know the classes, and would forget them.
+    """
     config, weights = base.config, {name: tensor.cpu().clone() for name, tensor in base.state_dict().items()}
     weights["prefix"] = torch.cat([weights["prefix"], 0.02 * torch.randn(registers, config.width)])
-    config = replace(config, registers=config.registers + registers, resampling="area")
     if CODE not in config.positions:
-        config = replace(config, positions=(*config.positions, CODE))
-        with torch.device("meta"):
-            shape = ElasticViT(replace(config, depth=0)).positions[CODE].weight.shape
-        weights[f"positions.{CODE}.weight"] = torch.zeros(shape)  # type: ignore[arg-type]
-    model = with_weights(config, weights)
+        weights[f"positions.{CODE}.weight"] = ProjectedCornerCode(config.width, config.native_grid).weight.detach()
+        config = replace(config, positions=(*config.positions, CODE), contracted_table=True)
+    model = with_weights(replace(config, registers=config.registers + registers, resampling="area"), weights)
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(name == "prefix" or CODE in name or "norm" in name)
     model.set_submodule("embed", LowRank(model.embed, 4 * rank))
-    for block in model.blocks:
+    for number, block in enumerate(model.blocks):
         for name in BLOCK_LAYERS:
-            block.set_submodule(name, LowRank(block.get_submodule(name), rank))  # type: ignore[arg-type]
+            block.set_submodule(name, LowRank(block.get_submodule(name), rank * (number < blocks)))  # type: ignore[arg-type]
     freeze_linears(model.blocks, precision, backward=True)
     return model
 
@@ -51,6 +53,10 @@ def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
     return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
+def is_factor(name: str) -> bool:
+    return name.endswith((".up", ".down"))
+
+
 def adapter_tensors(model: ElasticViT) -> dict[str, Tensor]:
     """The adapter as it is stored: the large factors in half precision."""
-    return {name: p.detach().half() if name.endswith((".up", ".down")) else p for name, p in trainable(model).items()}
+    return {name: tensor.detach().half() if is_factor(name) else tensor for name, tensor in trainable(model).items()}

@@ -15,7 +15,6 @@ from ave_env.errors import AVEError
 from ave_env.files import digest
 from elastic_model.bundle import load_bundle, record_path, save_bundle
 
-
 INCIDENTAL = ("out", "device", "save_every", "tune_every", "workers", "micro_batch")
 
 

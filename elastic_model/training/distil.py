@@ -11,24 +11,23 @@ from ave_env.boxes import Layout, unit_grid
 from ave_env.scenes.source import Scene
 from ave_env.sensor import SceneBatch, sense
 from elastic_model.training.layout_mix import mixed_layout
-from elastic_model.training.teacher import pooled
+from elastic_model.training.teacher import inner_states, pooled
 from elastic_model.vit import ElasticViT
 
 TEMPERATURE = 2.0
-COSINE_WEIGHT = 3.0
+WEIGHTS = {"divergence": 0.5, "summary": 3.0, "tokens": 3.0, "inner": 9.0}
+"""With few photographs, a student soon learns each one's logits by heart. Its inner tokens it must earn."""
 PLAIN_SHARE = 0.03
 COUNTS = {(4, 15): 0.15, (16, 24): 0.38, (25, 48): 0.29, (49, 99): 0.15, (100, 256): 0.03}
 """The share of each range of budgets, among the scenes that aren't shown as the plain grid."""
+WHOLE = np.array([[0, 0], [1, 1]], np.float32)
 
 
 class Example(NamedTuple):
     pixels: np.ndarray
     boxes: np.ndarray  # (T, 3), in the view
     frame: np.ndarray  # (2, 2): the view's (x, y) origin and extent in the scene; a flip makes it negative
-    teacher: np.ndarray  # (1 + grid², D)
-
-
-WHOLE = np.array([[0, 0], [1, 1]], np.float32)
+    teacher: np.ndarray  # from TeacherViews
 
 
 def draw_example(pixels: np.ndarray, teacher: np.ndarray, native: int, rng: np.random.Generator) -> Example:
@@ -54,32 +53,46 @@ class Losses(NamedTuple):
     divergence: Tensor
     summary: Tensor
     tokens: Tensor
+    inner: Tensor
     agrees: Tensor
 
     @property
     def total(self) -> Tensor:
-        return self.divergence + COSINE_WEIGHT * (self.summary + self.tokens)
+        return torch.stack([weight * getattr(self, name) for name, weight in WEIGHTS.items()]).sum(0)
 
 
-def distillation_losses(student: ElasticViT, examples: list[Example]) -> Losses:
-    layout = Layout.stack([example.boxes for example in examples])
+def distillation_losses(student: ElasticViT, examples: list[Example], spread: tuple[Tensor, Tensor]) -> Losses:
+    """`spread` standardises inner tokens, a few of whose channels would otherwise swamp the rest."""
+    layout, device = Layout.stack([example.boxes for example in examples]), student.prefix.device
     scenes = SceneBatch.stack([example.pixels for example in examples])
     patches = sense(scenes, layout, student.config.patch_size, student.config.resampling)
-    frames, teacher = (np.stack([example[field] for example in examples]) for field in (2, 3))
+    stacked = np.stack([e.frame for e in examples]), np.stack([e.teacher for e in examples])
     patches, boxes, mask, frames, teacher = (
-        torch.from_numpy(array).to(student.prefix.device) for array in (patches, *layout, frames, teacher)
+        torch.from_numpy(array).to(device) for array in (patches, *layout, *stacked)
     )
-    belief = student(patches, boxes, torch.from_numpy(layout.mask), tokens=True)
+    with inner_states(student, layout.mask) as states:
+        belief = student(patches, boxes, torch.from_numpy(layout.mask), tokens=True)
 
     with torch.no_grad():
         near, far = (frames[:, :1] + frames[:, 1:] * at for at in (boxes[..., :2], boxes[..., :2] + boxes[..., 2:]))
-        token_targets = pooled(teacher[:, 1:], torch.minimum(near, far), torch.maximum(near, far))
-        logits = student.head(teacher[:, 0]).float()  # The head is frozen, so it is the teacher's too.
+        layers = teacher[:, 1:].unflatten(1, (len(states) + 1, -1)).float()
+        targets = pooled(layers, torch.minimum(near, far), torch.maximum(near, far)).float().transpose(0, 1)[:, mask]
+        logits = student.head(teacher[:, 0].float()).float()  # The head is frozen, so it is the teacher's too.
+
+    def token_error(ours: Tensor, theirs: Tensor) -> Tensor:
+        errors = boxes.new_zeros(mask.shape).masked_scatter(mask, 1 - F.cosine_similarity(ours.float(), theirs))
+        return errors.sum(1) / mask.sum(1)
+
+    inner = boxes.new_zeros(len(boxes))
+    for state, target, mean, deviation in zip(states, targets, *(part.to(device) for part in spread), strict=False):
+        inner = inner + token_error((state - mean) / deviation, (target - mean) / deviation) / len(states)
     ours, theirs = ((values.float() / TEMPERATURE).log_softmax(-1) for values in (belief.logits, logits))
-    token_errors = 1 - F.cosine_similarity(belief.tokens.float(), token_targets.float(), dim=-1)
+    # A few small patches can't tell what the whole scene is, except to a student that knows it by heart.
+    telling = boxes[..., 2].square().sum(1).clamp(max=1).sqrt()
     return Losses(
-        TEMPERATURE**2 * (theirs.exp() * (theirs - ours)).sum(-1),
-        1 - F.cosine_similarity(belief.summary.float(), teacher[:, 0], dim=-1),
-        (token_errors * mask).sum(1) / mask.sum(1),
+        telling * TEMPERATURE**2 * (theirs.exp() * (theirs - ours)).sum(-1),
+        telling * (1 - F.cosine_similarity(belief.summary.float(), teacher[:, 0].float())),
+        token_error(belief.tokens[mask], targets[-1]),
+        inner,
         belief.logits.argmax(-1) == logits.argmax(-1),
     )

@@ -10,7 +10,6 @@ from ave_env.boxes import Layout, centred, split, unit_grid
 from ave_env.perturbations import Perturbation
 from ave_env.scenes.source import Scene
 
-
 AIMED_SHARE = 0.5
 """Where objects are known, this share is glimpses outright, as other layouts seldom show a small one."""
 
@@ -52,7 +51,7 @@ def _glimpses(count: int, scene: Scene, native: int, rng: np.random.Generator) -
     grid = 2 if count >= 4 else 1
     closer = count // grid**2 - 1
     wide = np.array(min(1, rng.uniform(0.6, 1.3)))
-    first = split(centred(rng.normal(0.5, 0.05), rng.normal(0.5, 0.05), wide).astype(np.float32), grid)
+    first = split(centred(rng.normal(0.5, 0.05, 2), wide).astype(np.float32), grid)
     points = rng.normal(0.5, 0.17, (closer, 2))
     sides = np.exp(rng.uniform(math.log(0.15), math.log(0.7), closer))
     if scene.objects is not None and len(scene.objects):

@@ -23,5 +23,7 @@ def patchmix(batch: Tokens, share: float) -> Tokens:
 
 def mixup(batch: Tokens, share: float) -> Tokens:
     """Blends each patch with the partner's. Partners must have been sensed through the same boxes."""
-    patches, targets = (torch.lerp(part.flip(0).float(), part.float(), share) for part in (batch.patches, batch.targets))
+    patches, targets = (
+        torch.lerp(part.flip(0).float(), part.float(), share) for part in (batch.patches, batch.targets)
+    )
     return batch._replace(patches=patches, targets=targets)

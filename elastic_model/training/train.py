@@ -143,9 +143,14 @@ def _losses(logits: Tensor, targets: Tensor, recipe: Recipe, multi_label: bool) 
 
 
 def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    decays = {p: p.ndim > 1 and "prefix" not in name and "positions" not in name for name, p in network.named_parameters()}
+    decays = {
+        p: p.ndim > 1 and "prefix" not in name and "positions" not in name for name, p in network.named_parameters()
+    }
     groups = [
-        {"params": [p for p, decay in decays.items() if decay == wanted], "weight_decay": recipe.weight_decay * wanted}
+        {
+            "params": [p for p, decay in decays.items() if decay == wanted],
+            "weight_decay": recipe.weight_decay * wanted,
+        }
         for wanted in (True, False)
     ]
     return Lamb(groups) if recipe.optimizer == "lamb" else torch.optim.AdamW(groups, fused=True)
@@ -155,7 +160,9 @@ def _validate(accelerator: Any, network: nn.Module, batches: Batches, tuning: Sc
     chosen = np.unique(np.linspace(0, len(tuning) - 1, MOST_VALIDATED).astype(int))
     own, scores = np.array_split(chosen, accelerator.num_processes)[accelerator.process_index], {}
     for name in ("grid", "elastic") if batches.recipe.elastic_share else ("grid",):
-        right = torch.tensor(outcomes(network, batches, tuning, own, name == "elastic").sum(), device=accelerator.device)
+        right = torch.tensor(
+            outcomes(network, batches, tuning, own, name == "elastic").sum(), device=accelerator.device
+        )
         scores[name] = 100 * float(accelerator.reduce(right, "sum")) / len(chosen)
     return scores
 

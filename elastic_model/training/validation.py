@@ -33,7 +33,9 @@ def outcomes(
             layout = Layout.stack([batches.elastic(batches.count(r), s, r) for s, r in zip(scenes, rngs, strict=True)])
         stacked = SceneBatch.stack([scene.pixels for scene in scenes]).to(device)
         patches = sense(stacked, layout, config.patch_size, config.resampling)
-        logits = network(on_device(patches, device), on_device(layout.boxes, device), torch.from_numpy(layout.mask)).logits
+        logits = network(
+            on_device(patches, device), on_device(layout.boxes, device), torch.from_numpy(layout.mask)
+        ).logits
         results.append(task_for(source).outcome(logits.float().cpu().numpy(), labels(part)))
     network.train(was_training)
     return np.concatenate(results)

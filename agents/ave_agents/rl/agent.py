@@ -25,7 +25,11 @@ class Agent(Policy):
     def __init__(self, pool: TokenPool, head: nn.Linear, record: dict[str, Any], name: str = "This agent") -> None:
         self.network, self.pool, self.record, self.name = nn.Sequential(pool, head), pool, record, name
         rules = record["rules"]
-        self.observation, self.glimpse_grid, self.stop = rules["observation"], rules["glimpse_grid"], rules["stop"]
+        self.observation, self.glimpse_grid, self.stop = (
+            rules["observation"],
+            rules["glimpse_grid"],
+            rules["stop"],
+        )
         self.opening: bool = rules["opening"]
         self.gflops = pool.gflops(rules["budget"])
         self.cells = pyramid(record["levels"], Rules(**rules)) if record["algorithm"] == "dqn" else None
@@ -66,6 +70,8 @@ def load_agent(path: str | Path) -> Agent:
             agent = Agent(TokenPool(shape), nn.Linear(shape.features, len(tensors["1.bias"])), record, str(path))
         agent.network.load_state_dict(tensors, assign=True)
     except (KeyError, TypeError, RuntimeError) as error:
-        raise AVEError(f"The weights in {path} don't match its agent.json: {' '.join(str(error).split())[:200]}") from None
+        raise AVEError(
+            f"The weights in {path} don't match its agent.json: {' '.join(str(error).split())[:200]}"
+        ) from None
     agent.fingerprint = digest(record)
     return agent

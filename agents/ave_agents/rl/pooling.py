@@ -49,7 +49,10 @@ class TokenPool(nn.Module):
         scores = 4 * self.scores(items) - 1e4 * ~mask[..., None, None]
         weights = scores.flatten(1, 2).softmax(1).mT * mask.any(1)[:, None, None]  # (B, heads, items)
         where = torch.cat([middles, zoom[:, :, None].expand(*middles.shape[:3], 1), middles.square().sum(-1, True)], -1)
-        what, (xy, scale, square) = weights @ items.flatten(1, 2), (weights @ where.flatten(1, 2)).split([2, 1, 1], -1)
+        what, (xy, scale, square) = (
+            weights @ items.flatten(1, 2),
+            (weights @ where.flatten(1, 2)).split([2, 1, 1], -1),
+        )
         spread = (square - xy.square().sum(-1, True)).clamp(min=1e-4).sqrt()
 
         tokens = mask.sum(1, keepdim=True)

@@ -45,9 +45,15 @@ def train_agent(settings: AgentSettings, source: SceneSource, observer: Observer
     tuning_scenes = sample(tuning, HELD_OUT_SCENES, seed=0)
     held_out = World(tuning_scenes, observer, len(tuning_scenes), **world_options)
     learner = make_learner(settings, envs, world_options.get("device", "cpu"))
-    model = {"name": observer.spec.name, "fingerprint": observer.spec.fingerprint, "resampling": held_out.resampling}
+    model = {
+        "name": observer.spec.name,
+        "fingerprint": observer.spec.fingerprint,
+        "resampling": held_out.resampling,
+    }
     precision = getattr(observer, "precision", None)
-    identity = deciding(settings, AgentSettings, data=source.fingerprint(), model=model["fingerprint"], precision=precision)
+    identity = deciding(
+        settings, AgentSettings, data=source.fingerprint(), model=model["fingerprint"], precision=precision
+    )
     record = {"algorithm": settings.algorithm, "model": model, "rules": rules, "levels": settings.levels}
     agent = Agent(learner.pool, learner.head, record | {"made_by": {"command": "train-agent", "settings": identity}})
     checkpoint = Checkpoint(settings.out, identity, learner.tensors, learner.optimizers)
@@ -69,7 +75,9 @@ def train_agent(settings: AgentSettings, source: SceneSource, observer: Observer
 
 
 class _Watcher(BaseCallback):
-    def __init__(self, settings: AgentSettings, agent: Agent, checkpoint: Checkpoint, held_out: World, first: int) -> None:
+    def __init__(
+        self, settings: AgentSettings, agent: Agent, checkpoint: Checkpoint, held_out: World, first: int
+    ) -> None:
         super().__init__()
         self.settings, self.agent, self.checkpoint, self.held_out = settings, agent, checkpoint, held_out
         self.bar = progress(None, "Training", initial=first, total=settings.steps, unit=" steps")

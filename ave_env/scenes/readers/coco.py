@@ -35,7 +35,14 @@ def read_coco(request: Request) -> AnnotatedFiles | None:
 
 def _image_folders(file: Path) -> list[Path]:
     name, root = file.stem.removeprefix(PREFIX), file.parent.parent
-    return [root / name, root / "images" / name, file.parent / name, file.parent, file.parent / "images", root / "images"]
+    return [
+        root / name,
+        root / "images" / name,
+        file.parent / name,
+        file.parent,
+        file.parent / "images",
+        root / "images",
+    ]
 
 
 def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
@@ -69,7 +76,7 @@ def _rows(file: Path, annotations: list[Any], images: list[Any], categories: lis
     place, label = ({str(entry["id"]): index for index, entry in enumerate(kind)} for kind in (images, categories))
     if len(place) < len(images) or len(label) < len(categories):
         raise AVEError(f"{file} gives two {'images' if len(place) < len(images) else 'categories'} the same id.")
-    rows = []
+    rows: list[tuple[float, ...]] = []
     for entry in annotations:
         for key, known in (("image_id", place), ("category_id", label)):
             if str(entry[key]) not in known:

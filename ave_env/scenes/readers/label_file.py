@@ -15,7 +15,17 @@ from ave_env.scenes.images import is_image
 from ave_env.scenes.readers.devkit import devkit_ids, in_validation_order
 from ave_env.scenes.readers.request import read_lines
 
-LABEL_HEADINGS = {"label", "class", "classid", "classname", "category", "target", "wnid", "synset", "predictionstring"}
+LABEL_HEADINGS = {
+    "label",
+    "class",
+    "classid",
+    "classname",
+    "category",
+    "target",
+    "wnid",
+    "synset",
+    "predictionstring",
+}
 PROBE_LINES = 2000
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
 
@@ -113,7 +123,9 @@ def _names_from_table(file: Path, lines: list[str], paths: Sequence[str]) -> lis
     images = _Images(paths)
     separator, image_column = _layout(file, lines, images)
     rows = _split(lines, separator)
-    found = {n: hit for n, row in enumerate(rows) if len(row) > image_column and (hit := images.find(row[image_column]))}
+    found = {
+        n: hit for n, row in enumerate(rows) if len(row) > image_column and (hit := images.find(row[image_column]))
+    }
     column = _label_column(file, rows[: min(found)], [rows[n] for n in found], image_column)
     _refuse_row_numbers(file, [row[column] for row in rows if len(row) > column])
     names: dict[int, str] = {}

@@ -40,7 +40,7 @@ def _objects(file: Path) -> list[tuple[tuple[float, ...], str]]:
     try:
         tree = ElementTree.parse(file)
         across, down = (float(tree.findtext(f"size/{side}", "")) for side in ("width", "height"))
-        found = []
+        found: list[tuple[tuple[float, ...], str]] = []
         for entry in tree.findall("object"):
             x0, y0, x1, y1 = (float(entry.findtext(f"bndbox/{key}", "")) for key in ("xmin", "ymin", "xmax", "ymax"))
             box = (x0 - 1) / across, (y0 - 1) / down, (x1 - x0 + 1) / across, (y1 - y0 + 1) / down

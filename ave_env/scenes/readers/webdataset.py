@@ -47,7 +47,9 @@ class TarScenes(SceneSource):
         if not unlabelled and (any(names) or VALIDATION_NAME.search(first)):
             if not all(names):
                 missing = self.name([bool(name) for name in names].index(False))
-                raise AVEError(f"{missing} has no .cls file. Unpack the archive beside its labels, or pass --unlabelled.")
+                raise AVEError(
+                    f"{missing} has no .cls file. Unpack the archive beside its labels, or pass --unlabelled."
+                )
             (self.labels, self.classes), self.labelled = from_names([str(name) for name in names]), "single"
 
     def _index(self, shard: int, file: Path) -> list[str | None]:

@@ -99,7 +99,9 @@ def _read(images: list[Path], root: Path, classes: list[str]) -> AnnotatedFiles:
             lines = enumerate(read_lines(file), 1)
             rows += [(index, *_object(f"{file}, line {n}", line, len(classes))) for n, line in lines if line.strip()]
     if images and not files:
-        raise AVEError(f"No image has a label file: {_labels_for(images[0]).with_suffix('.txt')} is one of those missing.")
+        raise AVEError(
+            f"No image has a label file: {_labels_for(images[0]).with_suffix('.txt')} is one of those missing."
+        )
     paths = [(image.relative_to(root) if image.is_relative_to(root) else image).as_posix() for image in images]
     return AnnotatedFiles(root, paths, classes, rows, upright=True)  # YOLO's tools show images upright
 
@@ -113,7 +115,9 @@ def _object(where: str, line: str, class_count: int) -> tuple[float, ...]:
     number = WHOLE_NUMBER.fullmatch(label)
     polygon = len(values) >= 6 and len(values) % 2 == 0
     if not number or not (polygon or len(values) in (4, 5)):
-        raise AVEError(f"{where}: expected `class x y width height`, with spaces and decimal points, not {line[:60]!r}.")
+        raise AVEError(
+            f"{where}: expected `class x y width height`, with spaces and decimal points, not {line[:60]!r}."
+        )
     if int(number[1]) >= class_count:
         raise AVEError(f"{where}: class {label} is outside the {class_count} names, which are numbered from 0.")
     if not all(-SLACK <= value <= 1 + SLACK for value in values):

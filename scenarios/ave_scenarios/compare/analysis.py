@@ -17,7 +17,11 @@ from ave_scenarios.reporting.tables import Row, as_text, with_interval
 
 
 def write_analysis(
-    report: Report, outcomes: Sequence[Outcome], target: float | None, notes: list[str], record: dict[str, Any]
+    report: Report,
+    outcomes: Sequence[Outcome],
+    target: float | None,
+    notes: list[str],
+    record: dict[str, Any],
 ) -> None:
     pairs, metric = differences(outcomes), outcomes[0].world.task.metric
     target = round(0.9 * max(outcome.score.value for outcome in outcomes)) if target is None else target
@@ -38,7 +42,10 @@ def write_analysis(
     report.table("results", table, caption)
     if len({outcome.entry.budget for outcome in outcomes}) > 1:
         column = f"tokens to reach {target:g}%"
-        print("\n" + as_text([{"model": r["model"], "policy": r["policy"], column: _reach(r)} for r in needed]), end="")
+        print(
+            "\n" + as_text([{"model": r["model"], "policy": r["policy"], column: _reach(r)} for r in needed]),
+            end="",
+        )
     print(*(f"\n{note}" for note in notes), sep="", end="\n" if notes else "")
     report.text("report.html", page(outcomes, table, figure, [caption, *notes], record))
 
@@ -78,7 +85,7 @@ def summary(outcomes: Sequence[Outcome]) -> list[Row]:
 
 def differences(outcomes: Sequence[Outcome]) -> list[Row]:
     """Every pair of policies, within each model and budget."""
-    rows = []
+    rows: list[Row] = []
     for group in {id(rivals[0]): rivals for rivals in (_rivals(o, outcomes) for o in outcomes)}.values():
         for baseline, outcome in combinations(group, 2):
             (difference, low, high), p = outcome.minus(baseline)

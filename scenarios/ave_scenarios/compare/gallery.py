@@ -23,7 +23,7 @@ def at_one_budget(outcomes: Sequence[Outcome]) -> list[Outcome]:
 def gallery(outcomes: Sequence[Outcome]) -> Figure:
     shown = at_one_budget(outcomes)[:MOST_POLICIES]
     first, pictured = shown[0], sorted(shown[0].boxes)
-    scenes = [pictured[place] for place in np.unique(np.linspace(0, len(pictured) - 1, SCENES + 1)[:-1].astype(int) )]
+    scenes = [pictured[place] for place in np.unique(np.linspace(0, len(pictured) - 1, SCENES + 1)[:-1].astype(int))]
     figure = new_figure(0.5 + 3.3 * len(scenes), 0.4 + 1.95 * len(shown))
     grid = figure.subplots(len(shown), 2 * len(scenes), squeeze=False)
     for column, scene in enumerate(scenes):

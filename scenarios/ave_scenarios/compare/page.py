@@ -52,7 +52,9 @@ def _disagreements(shown: Sequence[Outcome]) -> tuple[list[dict[str, Any]], int]
     return cases, int(np.count_nonzero(spread))
 
 
-def page(outcomes: Sequence[Outcome], table: list[Row], curves: Figure, notes: list[str], record: dict[str, Any]) -> str:
+def page(
+    outcomes: Sequence[Outcome], table: list[Row], curves: Figure, notes: list[str], record: dict[str, Any]
+) -> str:
     shown = at_one_budget(outcomes)
     cases, total = _disagreements(shown)
     curves.savefig(plot := io.BytesIO(), format="svg", metadata={"Date": None})

@@ -78,7 +78,7 @@ class Outcome:
         """A scene's `truth` or `answer` in words."""
         value = self.arrays[field][place]
         chosen = np.flatnonzero(value > 0) if value.ndim else [value]
-        return ", ".join(display_name(self.world.spec.classes[index]) for index in chosen) or "nothing"
+        return ", ".join(display_name(self.world.spec.classes[int(index)]) for index in chosen) or "nothing"
 
     def row(self) -> dict[str, Any]:
         return {

@@ -35,6 +35,20 @@ def batches(count: int, size: int) -> list[np.ndarray]:
     return [np.concatenate(pair) for pair in zip(first, second, strict=True)]
 
 
+def readable(world: World, indices: np.ndarray, skip_broken: bool) -> np.ndarray:
+    """Those of the scenes that decode, which are left in the cache."""
+    kept = []
+    for index in indices.tolist():
+        try:
+            world.cache.release(world.cache.acquire(np.array([index])))
+            kept.append(index)
+        except BrokenSceneError as error:
+            if not skip_broken:
+                raise BrokenSceneError(f"{error} Mend it, or pass --skip-broken.") from None
+            print(f"Skipped: {error}", file=sys.stderr)
+    return np.array(kept, np.int64)
+
+
 class Runner:
     def __init__(self, flags: ScoringFlags, source: SceneSource, out: Path | None) -> None:
         """Finished batches are kept under `out`, if given."""
@@ -69,7 +83,11 @@ class Runner:
     def world(self, model: Any = None) -> World:
         observer = resolve_observer(model or default_model(self.source), self.device, self.flags.precision)
         # No scene is visited twice, so the cache need hold only the batches in hand.
-        options: dict[str, Any] = {"resampling": self.flags.resampling, "fit": self.flags.fit, "cache_bytes": 0}
+        options: dict[str, Any] = {
+            "resampling": self.flags.resampling,
+            "fit": self.flags.fit,
+            "cache_bytes": 0,
+        }
         self.worlds.append(World(self.source, observer, self.batch + 2, device=self.device, **options))
         return self.worlds[-1]
 
@@ -85,7 +103,8 @@ class Runner:
                 done = [self._usable(journal.read(number), indices) for journal in journals]
                 if any(arrays is None for arrays in done):
                     ahead = own[place + 1][1] if place + 1 < len(own) else indices
-                    self._play(jobs, journals, done, number, self._readable(world, indices, ahead))
+                    world.cache.prefetch([*indices.tolist(), *ahead.tolist()])
+                    self._play(jobs, journals, done, number, readable(world, indices, self.flags.skip_broken))
                 for part, arrays in zip(parts, done, strict=True):
                     if arrays is not None:
                         part.append(arrays if number * self.batch < PICTURED_SCENES else _without_boxes(arrays))
@@ -97,30 +116,35 @@ class Runner:
         observers = [
             value
             for each in (world, scorer)
-            for value in (each.spec.fingerprint, each.resampling, each.fit, getattr(each.observer, "precision", ""))
+            for value in (
+                each.spec.fingerprint,
+                each.resampling,
+                each.fit,
+                getattr(each.observer, "precision", ""),
+            )
         ]
-        settings = self.flags.seed, self.flags.glimpse_grid, self.batch, self.device.partition(":")[0], world.task.metric
-        return Journal(self.folder, self.data_fingerprint, *observers, *settings, entry.policy.fingerprint, entry.budget)
+        settings = (
+            self.flags.seed,
+            self.flags.glimpse_grid,
+            self.batch,
+            self.device.partition(":")[0],
+            world.task.metric,
+        )
+        return Journal(
+            self.folder, self.data_fingerprint, *observers, *settings, entry.policy.fingerprint, entry.budget
+        )
 
     def _usable(self, arrays: Arrays | None, indices: np.ndarray) -> Arrays | None:
         """A batch with scenes skipped is played again, in case they have been mended."""
         return arrays if arrays is not None and np.array_equal(arrays["scene"], indices) else None
 
-    def _readable(self, world: World, indices: np.ndarray, ahead: np.ndarray) -> np.ndarray:
-        world.cache.prefetch([*indices.tolist(), *ahead.tolist()])
-        readable = []
-        for index in indices.tolist():
-            try:
-                world.cache.release(world.cache.acquire(np.array([index])))
-                readable.append(index)
-            except BrokenSceneError as error:
-                if not self.flags.skip_broken:
-                    raise BrokenSceneError(f"{error} Mend it, or pass --skip-broken.") from None
-                print(f"Skipped: {error}", file=sys.stderr)
-        return np.array(readable, np.int64)
-
     def _play(
-        self, jobs: list[tuple[Entry, World]], journals: list[Journal], done: list[Any], number: int, indices: np.ndarray
+        self,
+        jobs: list[tuple[Entry, World]],
+        journals: list[Journal],
+        done: list[Any],
+        number: int,
+        indices: np.ndarray,
     ) -> None:
         """Fill in what `done` lacks."""
         if not len(indices):
@@ -146,7 +170,9 @@ class Runner:
         self.skipped |= set(np.setdiff1d(np.arange(len(self.source)), scenes).tolist())
         order = np.argsort(scenes)
         arrays = {field: np.concatenate([part[field] for part in parts])[order] for field in _without_boxes(parts[0])}
-        pictured = (pair for part in parts if "boxes" in part for pair in zip(part["scene"], part["boxes"], strict=True))
+        pictured = (
+            pair for part in parts if "boxes" in part for pair in zip(part["scene"], part["boxes"], strict=True)
+        )
         boxes = {int(scene): boxes[boxes[:, 2] > 0] for scene, boxes in pictured}
         grid = entry.policy.glimpse_grid or self.flags.glimpse_grid
         return Outcome(entry, scorer, None if scorer is world else world.spec.name, grid, arrays, boxes)

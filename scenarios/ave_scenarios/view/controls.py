@@ -41,7 +41,13 @@ COMMANDS: dict[int, Command] = {
 }
 ARROWS = {pygame.K_LEFT: (-1, 0), pygame.K_RIGHT: (1, 0), pygame.K_UP: (0, -1), pygame.K_DOWN: (0, 1)}
 ZOOMS = {pygame.K_EQUALS: 1, pygame.K_PLUS: 1, pygame.K_KP_PLUS: 1, pygame.K_MINUS: -1, pygame.K_KP_MINUS: -1}
-TOGGLES = {pygame.K_a: "attention", pygame.K_o: "objects", pygame.K_h: "help", pygame.K_F1: "help", pygame.K_s: "screenshot"}
+TOGGLES = {
+    pygame.K_a: "attention",
+    pygame.K_o: "objects",
+    pygame.K_h: "help",
+    pygame.K_F1: "help",
+    pygame.K_s: "screenshot",
+}
 
 
 @dataclass
@@ -59,7 +65,7 @@ class Controls:
 
     @property
     def aim(self) -> np.ndarray:
-        return centred(*self.centre, np.float64(self.side))
+        return centred(self.centre, np.array(self.side))
 
     def handle(self, event: pygame.Event) -> Command | None:
         if event.type in (pygame.QUIT, pygame.WINDOWCLOSE):

@@ -23,7 +23,13 @@ def draw_state(surface: pygame.Surface, state: State, overlays: Overlays, hints:
     elif state.lanes:
         square = draw_episode(surface, area, state.lanes[0][1], overlays)
     if state.standings and square:
-        _draw_table(surface, square.move(2 * (whole.centerx - square.centerx), 0), "Blind scores", _rows(state.standings), size)
+        _draw_table(
+            surface,
+            square.move(2 * (whole.centerx - square.centerx), 0),
+            "Blind scores",
+            _rows(state.standings),
+            size,
+        )
     if state.message and (state.failed or not state.lanes):
         _draw_notice(surface, area, state, size)
     if hints:
@@ -42,8 +48,15 @@ def _draw_header(surface: pygame.Surface, rect: pygame.Rect, state: State, size:
         right = pygame.Rect(inner.centerx, inner.y, inner.width // 2, inner.height)
         inner.width -= write(surface, about, right, size, DIM, "midright").width + GAP
     who = "Race" if len(state.lanes) > 1 else f"Player: {state.lanes[0][0]}" if state.lanes else "AVE"
-    watching = live and state.lanes and not state.lanes[0][0].startswith(YOU) and not all(s.done for _, s in state.lanes)
-    write(surface, who + (" · playing" if state.playing else " · paused") * bool(watching) + " · blind" * state.blind, inner, size)
+    watching = (
+        live and state.lanes and not state.lanes[0][0].startswith(YOU) and not all(s.done for _, s in state.lanes)
+    )
+    write(
+        surface,
+        who + (" · playing" if state.playing else " · paused") * bool(watching) + " · blind" * state.blind,
+        inner,
+        size,
+    )
 
 
 def _hint(state: State) -> str:

@@ -14,7 +14,15 @@ from ave_env.plugins import names_code
 from ave_scenarios.view.settings import Settings
 
 FORMAT = 1
-SAVED = {"data": str, "split": str, "labels": str, "limit": int, "seed": int, "model": str, "unlabelled": bool}
+SAVED = {
+    "data": str,
+    "split": str,
+    "labels": str,
+    "limit": int,
+    "seed": int,
+    "model": str,
+    "unlabelled": bool,
+}
 SAVED |= {"fit": str, "resampling": str, "budget": int, "glimpse_grid": int, "scene": int}
 
 
@@ -50,5 +58,8 @@ def load_episode(path: Path, given: Settings) -> tuple[Settings, Episode]:
         if getattr(given, name) is not None:
             del saved[name]
         elif names_code(saved[name]):
-            raise AVEError(f"{path} names the code {saved[name]}, which a file may not run. If you trust it, pass --{name}.")
-    return replace(given, **saved | {"labels": saved["labels"] and Path(saved["labels"])}), episode
+            raise AVEError(
+                f"{path} names the code {saved[name]}, which a file may not run. If you trust it, pass --{name}."
+            )
+    saved["labels"] = saved["labels"] and Path(saved["labels"])
+    return replace(given, **saved), episode

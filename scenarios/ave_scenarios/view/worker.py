@@ -11,7 +11,7 @@ from ave_scenarios.view.session import Session
 from ave_scenarios.view.settings import Settings
 from ave_scenarios.view.state import State
 
-Command = Callable[[Session], None]
+Command = Callable[[Session], object]
 MOST_WAITING = 16
 
 

@@ -1,0 +1,1 @@
+"""`ave bench`: speed, as ratios to baselines in the same run."""

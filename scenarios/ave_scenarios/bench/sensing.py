@@ -1,0 +1,152 @@
+"""The sensor alone, and the vector environment without a model."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cv2
+import gymnasium as gym
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
+
+from ave_env.boxes import Layout
+from ave_env.sensor import SceneBatch, sense
+from ave_scenarios.bench import baselines, inputs
+from ave_scenarios.bench.timing import Bench, Case, Work, warmed
+
+BUDGET = 48
+TORCHVISION = "torchvision resize"
+
+
+def counted(units: float, call: Callable[..., Any], *arguments: Any) -> Work:
+    def work() -> float:
+        call(*arguments)
+        return units
+
+    return work
+
+
+def episodes(envs: Any, seed: int, units_a_step: float) -> Work:
+    """Whole episodes of random actions, resets included."""
+    rules, rng = envs.unwrapped.simulator.episodes.rules, np.random.default_rng(seed)
+    steps = rules.budget // rules.glimpse_tokens
+
+    def work() -> float:
+        envs.reset()
+        for actions in rng.uniform(-1, 1, (steps, envs.num_envs, 3)).astype(np.float32):
+            envs.step(actions)
+        return steps * envs.num_envs * units_a_step
+
+    envs.reset(seed=seed)
+    return work
+
+
+def _channels_first(scenes: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(scenes).permute(0, 3, 1, 2).contiguous()
+
+
+def sensor(bench: Bench) -> Iterator[Case]:
+    count = bench.size(256, 4)
+    scenes, boxes = inputs.scenes(count), inputs.glimpse_boxes(count, BUDGET, bench.seed)
+    batch, layout, patches = (
+        SceneBatch.stack(list(scenes)).to(bench.device),
+        Layout.full(boxes),
+        count * BUDGET,
+    )
+    tensors = _channels_first(scenes).to(bench.device)
+    others = {
+        TORCHVISION: counted(patches, baselines.torchvision_loop, tensors, boxes),
+        "OpenCV loop": counted(patches, baselines.opencv_loop, scenes, boxes, cv2.INTER_LINEAR),
+        "grid_sample": counted(
+            patches, baselines.grid_sample, tensors.float(), torch.from_numpy(boxes).to(bench.device)
+        ),
+    }
+    targets = {("bilinear", name): 60.0 if name == TORCHVISION else 3.0 for name in others}
+    yield warmed(
+        Case("patches/s", {"bilinear": counted(patches, sense, batch, layout, 16, "bilinear")}, others, targets)
+    )
+    others = {"OpenCV INTER_AREA loop": counted(patches, baselines.opencv_loop, scenes, boxes, cv2.INTER_AREA)}
+    ours = {"area": counted(patches, sense, batch, layout, 16, "area")}
+    yield warmed(Case("patches/s", ours, others, {("area", "OpenCV INTER_AREA loop"): 3}))
+
+
+def _sensor_only(bench: Bench, count: int, data: Any, **keywords: Any) -> Any:
+    on_device: dict[str, Any] = {"device": bench.device, "tensors": bench.device != "cpu"}
+    return gym.make_vec("ave_env:AVE/Photos-v0", count, data=data, model=None, **on_device, **keywords)
+
+
+def warm(bench: Bench) -> Iterator[Case]:
+    count = bench.size(256, 4)
+    scenes, boxes = inputs.scenes(count), inputs.glimpse_boxes(count, BUDGET, bench.seed)
+    ours = {}
+    for name, copy in ((f"{count} episodes", True), ("with copy=False", False)):
+        envs = _sensor_only(bench, count, scenes, budget=BUDGET, copy=copy)
+        envs.reset(options={"scene": np.arange(count)})
+        ours[name] = episodes(envs, bench.seed, 4)
+    loop = {TORCHVISION: counted(count * BUDGET, baselines.torchvision_loop, _channels_first(scenes), boxes)}
+    yield warmed(Case("patches/s", ours, loop, {(f"{count} episodes", TORCHVISION): 20}))
+
+
+def cold(bench: Bench) -> Iterator[Case]:
+    files, count = bench.size(1024, 8), bench.size(256, 4)
+    root, boxes = inputs.jpeg_folder(bench, files), inputs.glimpse_boxes(32, BUDGET, bench.seed)
+    steps = [
+        transforms.Resize(inputs.SCENE_SIZE),
+        transforms.CenterCrop(inputs.SCENE_SIZE),
+        transforms.PILToTensor(),
+    ]
+    loader = DataLoader(datasets.ImageFolder(root, transforms.Compose(steps)), 32, num_workers=2)
+    actions = np.random.default_rng(bench.seed).uniform(-1, 1, (BUDGET // 4, count, 3))
+
+    def theirs() -> float:
+        for images, _ in loader:
+            baselines.torchvision_loop(images, boxes[: len(images)])
+        return files * BUDGET
+
+    def ours() -> float:
+        envs = _sensor_only(bench, count, root, budget=BUDGET)
+        for start in range(0, files, count):
+            envs.reset(options={"scene": np.arange(start, start + count)})
+            for action in actions:
+                envs.step(action)
+        envs.close()
+        return files * BUDGET
+
+    ours()
+    yield Case("patches/s", {"from JPEG": ours}, {"DataLoader": theirs}, {("from JPEG", "DataLoader"): 2})
+
+
+def ap_gym(bench: Bench) -> Iterator[Case]:
+    """64 episodes of 16 steps, with a 32 px glimpse of 224 px scenes."""
+    try:
+        from ap_gym.envs.image import ImageClassificationDataset, ImagePerceptionConfig
+        from ap_gym.envs.image_classification import ImageClassificationVectorEnv
+    except ImportError:
+        print("Skipped ap_gym. To compare with it: pip install ap_gym aiohttp requests")
+        return
+    count, scenes = bench.size(64, 2), inputs.scenes(bench.size(256, 4), 224)
+    methods = {
+        "_get_length": lambda _: len(scenes),
+        "_get_num_classes": lambda _: 2,
+        "_get_num_channels": lambda _: 3,
+    }
+    dataset = type(
+        "Scenes", (ImageClassificationDataset,), methods | {"_get_data_point": lambda _, n: (scenes[n], 0)}
+    )()
+    other = ImageClassificationVectorEnv(count, ImagePerceptionConfig(dataset, (32, 32), step_limit=16))
+    moves = np.random.default_rng(bench.seed).uniform(-1, 1, (16, count, 2)).astype(np.float32)
+    other.reset(seed=bench.seed)
+
+    def theirs() -> float:
+        for move in (*moves, moves[0]):  # The last step is its automatic reset.
+            other.step({"action": move, "prediction": np.zeros((count, 2), np.float32)})
+        return 16 * count
+
+    envs = _sensor_only(bench, count, scenes, budget=64, scene_size=224)
+    try:
+        yield warmed(
+            Case("steps/s", {"AVE": episodes(envs, bench.seed, 1)}, {"ap_gym": theirs}, {("AVE", "ap_gym"): 30})
+        )
+    finally:
+        other.close()

@@ -1,0 +1,1 @@
+"""`ave elasticity`: the experiments of Beyond Grids."""

@@ -1,0 +1,60 @@
+"""Each experiment's CSV, table and figure."""
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from ave_env.perturbations import Perturbation
+from ave_scenarios.elasticity.ranks import critical_difference, diagram, mean_ranks
+from ave_scenarios.elasticity.sweep import Condition, perturbed
+from ave_scenarios.evaluation.outcome import Outcome
+from ave_scenarios.reporting.plots import METRICS, Curve, add_legend, draw_curves, new_figure
+from ave_scenarios.reporting.report import Report
+from ave_scenarios.reporting.tables import with_interval
+
+Scores = dict[str, dict[str, Outcome]]
+"""By model, then by a condition's key."""
+
+
+def write_experiment(report: Report, name: str, conditions: list[Condition], scores: Scores) -> None:
+    baseline, rows, table = next(iter(scores.values())), [], []
+    for condition in conditions:
+        where = {"panel": condition.panel, "variant": condition.variant, "x": float(condition.x)}
+        table.append({"sweep": f"{condition.panel} {condition.variant}".strip(), "x": f"{condition.x:g}"})
+        for model, outcomes in scores.items():
+            outcome = outcomes[condition.key]
+            row = {key: value for key, value in outcome.row().items() if key not in ("policy", "budget", "played_with")}
+            (gap, low, high), _ = outcome.minus(baseline[condition.key])
+            gaps = {"minus_first": gap, "minus_first_low": low, "minus_first_high": high}
+            rows.append(where | {"layout": condition.key} | row | {"model": model} | gaps)
+            table[-1][model] = with_interval(outcome.score)
+    metric = METRICS[str(rows[0]["metric"])]
+    report.data(name, rows)
+    report.table(name, table, f"{name}: {metric} on {rows[0]['n']:,} scenes, with 95% intervals.")
+
+    panels = list(dict.fromkeys(condition.panel for condition in conditions))
+    figure = new_figure(2.6 + 3.6 * len(panels) + (len(panels) == 1), 3.8)
+    for axes, panel in zip(figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True):
+        own, curves = [condition for condition in conditions if condition.panel == panel], []
+        for model, outcomes in scores.items():
+            for number, variant in enumerate(dict.fromkeys(condition.variant for condition in own)):
+                points = [condition for condition in own if condition.variant == variant]
+                estimates = [outcomes[condition.key].score for condition in points]
+                curves.append(Curve(f"{model} {variant}".strip(), [c.x for c in points], estimates, number > 0))
+        draw_curves(axes, curves, own[0].x_label, metric if panel == panels[0] else "")
+        axes.set_title(panel)
+        if own[0].x_label == "Seed":
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    add_legend(figure, axes, curves)
+    report.figure(name, figure)
+
+
+def write_ranks(report: Report, conditions: list[Condition], scores: Scores) -> None:
+    """Over every distinct perturbed condition. They share their scenes, so the test is a guide, not a proof."""
+    keys = sorted({condition.key for condition in conditions} - {perturbed(Perturbation())[0]})
+    if len(scores) < 2:
+        return
+    ranks = mean_ranks(np.array([[outcomes[key].score.value for outcomes in scores.values()] for key in keys]))
+    difference = critical_difference(len(scores), len(keys))
+    shared = {"conditions": len(keys), "critical_difference": difference}
+    report.data("ranks", [{"model": m, "mean_rank": float(r)} | shared for m, r in zip(scores, ranks, strict=True)])
+    report.figure("ranks", diagram(list(scores), ranks, difference, len(keys)))

@@ -1,0 +1,110 @@
+"""Runs the chosen experiments on each model, and writes a CSV and a figure for each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ave_env.boxes import MAX_BUDGET
+from ave_env.errors import require_choice, require_count
+from ave_env.world import World, default_model
+from ave_scenarios import flags
+from ave_scenarios.elasticity import protocol, supplement
+from ave_scenarios.elasticity.analysis import Scores, write_experiment, write_ranks
+from ave_scenarios.elasticity.picture import picture
+from ave_scenarios.elasticity.sweep import Condition, Sampled
+from ave_scenarios.evaluation import processes
+from ave_scenarios.evaluation.outcome import Entry
+from ave_scenarios.evaluation.runner import Runner
+from ave_scenarios.reporting.record import check_repeat, run_record
+from ave_scenarios.reporting.report import Report
+
+EXPERIMENTS: dict[str, Callable[[int], list[Condition]]] = {
+    "single": protocol.single,
+    "pairs": protocol.pairs,
+    "combined": protocol.combined,
+    "stability": protocol.stability,
+    "density": supplement.density,
+    "blocks": supplement.blocks,
+    "redundancy": supplement.redundancy,
+}
+TRAINING = ("share", "patchmix")
+RANKED = ("single", "pairs", "combined")
+
+
+@dataclass(frozen=True)
+class Settings(flags.ScoringFlags):
+    model: str | None = None
+    """Models to compare, comma-separated: ours, any timm name, or paths."""
+    experiments: str = "single,pairs,combined"
+    """Comma-separated: single, pairs, combined, stability, density, blocks, redundancy; or all of these.
+    share and patchmix train their own models, on the data's train split."""
+    points: int = 3
+    """Points in each sweep, from no perturbation to the strongest."""
+    feeding: Literal["paper", "own"] = "paper"
+    """As in the paper, plain ViTs read their nearest table position. With own, each is fed as in ave compare."""
+    recipe: str = "tiny"
+    """The train-model preset for share and patchmix."""
+    epochs: int | None = None
+    """Override the recipe's."""
+    out: Path = Path("runs/elasticity")
+
+
+def run(settings: Settings) -> None:
+    require_count("--points", settings.points, 2, 50)
+    asked = flags.names(settings.experiments.lower(), "--experiments")
+    asked = list(dict.fromkeys(name for item in asked for name in (EXPERIMENTS if item == "all" else [item])))
+    for name in asked:
+        require_choice("experiment", name, [*EXPERIMENTS, *TRAINING])
+    runner = Runner(settings, settings.scenes("val", settings.unlabelled), settings.out)
+    report, results = Report(settings.out), {}
+
+    if sweeps := {name: EXPERIMENTS[name](settings.points) for name in asked if name in EXPERIMENTS}:
+        names = flags.names(settings.model or default_model(runner.source), "--model")
+        worlds = [runner.world(_fed(name, runner) if settings.feeding == "paper" else name) for name in names]
+        check_repeat(settings.repeat, runner.fingerprints())
+        scores = _score(runner, {w.spec.name: w for w in worlds}, [c for each in sweeps.values() for c in each])
+        results = {name: (conditions, scores) for name, conditions in sweeps.items()}
+    for name in (name for name in asked if name in TRAINING):
+        conditions = protocol.combined(settings.points)
+        results[name] = conditions, _score(runner, _trained(name, settings, runner), conditions)
+
+    if processes.rank() == 0:
+        for name, (conditions, scores) in results.items():
+            write_experiment(report, name, conditions, scores)
+        if ranked := [c for name in RANKED for c in sweeps.get(name, ())]:
+            write_ranks(report, ranked, results[next(iter(sweeps))][1])
+        shown = int(np.setdiff1d(np.arange(len(runner.source)), list(runner.skipped))[0])
+        report.figure("perturbations", picture(runner.worlds[0], shown), ["png"])
+        print(*runner.notes(), sep="\n")
+        report.finish(run_record("elasticity", settings, runner.fingerprints(), skipped=runner.skipped_names()))
+
+
+def _fed(name: str, runner: Runner) -> Any:
+    from elastic_model.loading import load_baseline
+
+    return load_baseline(name, runner.device, runner.flags.precision)
+
+
+def _trained(experiment: str, settings: Settings, runner: Runner) -> dict[str, World]:
+    from ave_scenarios.elasticity.training_sweeps import trained, variants
+    from elastic_model.training.recipe import PRESETS, Recipe
+
+    require_choice("recipe", settings.recipe, PRESETS)
+    recipe = replace(Recipe(**PRESETS[settings.recipe]), seed=settings.seed, device=settings.device)
+    recipe = replace(recipe, epochs=settings.epochs or recipe.epochs)
+    source = replace(settings, split="train", limit=None).scenes("train")
+    models = {
+        label: trained(each, source, settings.out / "models") for label, each in variants(experiment, recipe).items()
+    }
+    return {label: runner.world(folder) for label, folder in models.items()}
+
+
+def _score(runner: Runner, worlds: dict[str, World], conditions: list[Condition]) -> Scores:
+    distinct, scores = {condition.key: condition for condition in conditions}, {}
+    for label, world in worlds.items():
+        entries = [Entry(key, Sampled(c, world.spec.native_grid), MAX_BUDGET) for key, c in distinct.items()]
+        scores[label] = dict(zip(distinct, runner.evaluate(world, entries), strict=True))
+    return scores

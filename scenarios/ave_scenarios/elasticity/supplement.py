@@ -1,0 +1,60 @@
+"""The supplement's experiments: grid density, rescaling against dropping, and redundant patches."""
+
+from functools import partial
+
+import numpy as np
+
+from ave_env.boxes import split, unit_grid
+from ave_env.layouts import random_patches
+from ave_env.perturbations import Perturbation
+from ave_scenarios.elasticity.sweep import Condition, perturbed
+
+
+def _plain_at_zero(conditions: list[Condition], zero: float = 0) -> list[Condition]:
+    """Where a sweep starts from the plain grid, share that score with the other sweeps."""
+    key, draw = perturbed(Perturbation())
+    return [c._replace(key=key, draw=draw) if c.x == zero else c for c in conditions]
+
+
+def _denser(scale: float, native: int, rng: np.random.Generator) -> np.ndarray:
+    return unit_grid(max(1, round(native / scale)))
+
+
+def density(points: int) -> list[Condition]:
+    scales = sorted({1.0, *np.geomspace(0.5, 2, max(points, 3)).round(3).tolist()})
+    label = "Patch scale, with the scene still covered"
+    return _plain_at_zero([Condition("grid density", label, s, f"density {s}", partial(_denser, s)) for s in scales], 1)
+
+
+def reduced_blocks(merge: bool, share: float, native: int, rng: np.random.Generator) -> np.ndarray:
+    """The native grid, with some 2×2 blocks each cut to one token: a single large patch, or one of the four."""
+    cells, across = unit_grid(native), native // 2
+    blocks = unit_grid(across) * np.float32(2 * across / native)
+    chosen = blocks[rng.permutation(len(blocks))[: round(share * len(blocks))]]
+    offsets = cells[:, None, :2] + cells[:, None, 2:] / 2 - chosen[:, :2]
+    untouched = cells[~((offsets > 0) & (offsets < chosen[:, 2:])).all(-1).any(1)]
+    kept = split(chosen, 2)[np.arange(len(chosen)), rng.integers(4, size=len(chosen))]
+    return np.concatenate([untouched, chosen if merge else kept])
+
+
+def blocks(points: int) -> list[Condition]:
+    return _plain_at_zero([
+        Condition(
+            "fewer tokens", "2×2 blocks cut to one token (%)", 100 * share, f"blocks {variant} {share:g}",
+            partial(reduced_blocks, variant == "rescaled", share), variant,
+        )
+        for variant in ("rescaled", "dropped")
+        for share in np.linspace(0, 1, points).tolist()
+    ])  # fmt: skip
+
+
+def with_redundant(share: float, native: int, rng: np.random.Generator) -> np.ndarray:
+    extra = random_patches(round(share * native**2), (0.5 / native, min(1, 2 / native)), rng)
+    return np.concatenate([unit_grid(native), extra])
+
+
+def redundancy(points: int) -> list[Condition]:
+    label, shares = "Random patches added (% of the grid)", np.linspace(0, 1, points).tolist()
+    return _plain_at_zero(
+        [Condition("redundancy", label, 100 * s, f"redundant {s:g}", partial(with_redundant, s)) for s in shares]
+    )

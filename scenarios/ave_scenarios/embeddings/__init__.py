@@ -1,0 +1,1 @@
+"""`ave embeddings`: the experiment of Circle Relationship Embedding."""

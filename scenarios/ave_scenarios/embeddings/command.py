@@ -1,0 +1,109 @@
+"""Train each backbone with each position code, over several seeds."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from ave_env.errors import AVEError, require_choice, require_count
+from ave_env.labels import Labels
+from ave_env.observer import ObserverSpec
+from ave_env.scenes.source import SceneSource, Subset
+from ave_scenarios import flags
+from ave_scenarios.embeddings.analysis import write_analysis
+from ave_scenarios.embeddings.networks import BACKBONES, CODES, build
+from ave_scenarios.evaluation import processes
+from ave_scenarios.reporting.record import run_record
+from ave_scenarios.reporting.report import Report
+from elastic_model.training.batches import Batches
+from elastic_model.training.recipe import Recipe
+from elastic_model.training.train import classes_of, fit
+from elastic_model.training.validation import outcomes
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "small": {"size": "small", "backbones": "vit", "epochs": 5, "seeds": 3, "min_crop": 1.0},
+}
+
+
+@dataclass(frozen=True)
+class Settings(flags.DataFlags):
+    preset: str = "paper"
+    """Defaults for the other flags: paper, or small for a CPU."""
+    backbones: str = "vit,t2t,swin"
+    codes: str = "pe,cre,cre+pe"
+    """Comma-separated: pe, cre, cre+pe, corners, cre+corners. The first is the baseline for differences."""
+    size: Literal["paper", "small"] = "paper"
+    """ViT-B/16, T2T-ViT-14 and Swin-T on 224 px, or tiny ones on 32 px."""
+    seeds: int = 5
+    """Runs of each, seeded from --seed upwards."""
+    epochs: int = 400
+    batch: int = 128
+    lr: float = 1e-3
+    min_crop: float = 0.7
+    """The least share of an image's area that a random crop keeps; 1 turns crops off."""
+    device: str = "auto"
+    precision: Literal["float32", "bfloat16", "auto"] = "auto"
+    out: Path = Path("runs/embeddings")
+
+
+def sixty_thirty_ten(source: SceneSource, seed: int) -> list[Subset]:
+    """The paper's train, validation and test parts. All are cut from the data's train split."""
+    if not 10 <= len(source) <= 2**25:
+        raise AVEError(f"A 60/30/10 split needs from ten to some millions of scenes, not {len(source):,}. Try --limit.")
+    order = np.random.default_rng(seed).permutation(len(source))
+    return [Subset(source, np.sort(part)) for part in np.split(order, [len(order) * 6 // 10, len(order) * 9 // 10])]
+
+
+def run(settings: Settings) -> None:
+    require_count("--seeds", settings.seeds)
+    backbones, codes = (
+        flags.names(settings.backbones.lower(), "--backbones"),
+        flags.names(settings.codes.lower(), "--codes"),
+    )
+    for kind, names, known in (("backbone", backbones, BACKBONES), ("position code", codes, CODES)):
+        for name in names:
+            require_choice(kind, name, known)
+    source = settings.scenes("train")
+    if source.labelled == "multi":
+        raise AVEError("This experiment needs one class for each scene.")
+    classes, (training, validation, test) = classes_of(source), sixty_thirty_ten(source, settings.seed)
+    report, runs = Report(settings.out), []
+    for backbone, code, seed in product(backbones, codes, range(settings.seed, settings.seed + settings.seeds)):
+        if processes.rank() == 0:
+            print(f"{backbone} with {code}, seed {seed}")
+        torch.manual_seed(seed)
+        network, config = build(backbone, code, settings.size, classes)
+        recipe = _recipe(settings, settings.out / "runs" / f"{settings.size}-{backbone}-{code}-{seed}", seed)
+        fit(network, config, recipe, training, validation)
+        batches = Batches(recipe, config, training, Labels(training, ObserverSpec(backbone, classes)), 0, 1)
+        right = outcomes(network, batches, test, np.arange(len(test)))
+        runs.append(
+            {
+                "backbone": backbone,
+                "code": code,
+                "seed": seed,
+                "score": 100 * float(right.mean()),
+                "n": len(test),
+            }
+        )
+    if processes.rank() == 0:
+        write_analysis(report, runs)
+        report.finish(run_record("embeddings", settings, {"data": source.fingerprint()}))
+
+
+def _recipe(settings: Settings, out: Path, seed: int) -> Recipe:
+    """What the paper states, with crops, flips, a short warm-up and weight decay 0.05 where it is silent."""
+    shared = {name: getattr(settings, name) for name in ("epochs", "batch", "lr", "min_crop", "device", "precision")}
+    plain: dict[str, Any] = {
+        "three_augment": False,
+        "colour_jitter": 0,
+        "repeats": 1,
+        "mixup": 0,
+        "patchmix": 0,
+    }
+    plain |= {"elastic_share": 0, "drop_path": 0, "finetune_epochs": 0, "optimizer": "adamw", "loss": "ce"}
+    return Recipe(out=out, seed=seed, warmup_epochs=settings.epochs / 40, **shared, **plain)

@@ -1,0 +1,1 @@
+"""`ave transfer`: the transfer learning of Beyond Grids."""

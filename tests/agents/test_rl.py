@@ -1,0 +1,177 @@
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from ave_agents import TokenExtractor, load_agent, make_vec_env
+from ave_agents.rl.algorithms import buffer_size
+from ave_agents.rl.settings import AgentSettings
+from ave_agents.rl.train import train_agent
+from ave_env import Belief, ObserverSpec, SceneSource
+from helpers import assert_same, ave, read_csv
+
+NEEDLE = "AVE/Needle-v0"
+
+
+def test_the_vec_env_equals_sb3s_own_over_single_environments():
+    ours, theirs = make_vec_env(NEEDLE, 3, stop=True), DummyVecEnv([lambda: gym.make(NEEDLE, stop=True)] * 3)
+    ours.seed(4), theirs.seed(4)
+    assert_same(ours.reset(), dict(theirs.reset()))
+    for actions in np.random.default_rng(0).uniform(-1, 1, (12, 3, 4)) - [0, 0, 0, 0.6]:
+        first, second = ours.step(actions), theirs.step(actions)
+        for pair in zip(first[:3], second[:3], strict=True):
+            assert_same(*pair, 1e-3)
+        for row in np.flatnonzero(first[2]):
+            assert not first[3][row]["TimeLimit.truncated"]
+            for key in ("terminal_observation", "label", "tokens"):
+                assert_same(first[3][row][key], second[3][row][key])
+
+
+@pytest.mark.parametrize(
+    ("policy", "observation"),
+    [("MlpPolicy", "features"), ("CnnPolicy", "canvas"), ("MultiInputPolicy", "tokens")],
+)
+def test_stock_ppo_runs(policy, observation):
+    model = PPO(
+        policy,
+        make_vec_env(NEEDLE, 4, observation=observation, canvas_size=48),
+        n_steps=8,
+        batch_size=16,
+        n_epochs=1,
+    )
+    assert model.learn(64).num_timesteps == 64 and len(model.ep_info_buffer) == 16
+
+
+@pytest.mark.parametrize("observation", ["tokens", "token_features"])
+def test_the_extractor_ignores_order_and_padding(observation):
+    envs = make_vec_env(NEEDLE, 2, seed=0, observation=observation)
+    envs.reset()
+    seen = {key: torch.tensor(part).float() for key, part in envs.step(np.zeros((2, 3)))[0].items()}
+    order, extractor = (
+        torch.randperm(16, generator=torch.Generator().manual_seed(0)),
+        TokenExtractor(envs.observation_space),
+    )
+    moved = {key: part[:, order] if part.shape[1] == 16 else part for key, part in seen.items()}
+    moved["boxes"] = moved["boxes"] + (1 - moved["mask"][..., None]) * 0.3
+    assert_same(extractor(seen), extractor(moved), 1e-5)
+
+
+def test_the_replay_buffer_stays_under_2_gb():
+    envs = make_vec_env("AVE/Photos-v0", 2, model=None, budget=48)
+    size = buffer_size(envs, AgentSettings("sac", steps=10**7))
+    assert 1.5e9 < size * 2 * 48 * (768 + 13) < 2e9
+
+
+class Beacon(SceneSource):
+    """One quadrant is red. Its label is known only to an observer that looks at that quadrant alone."""
+
+    generated, classes = True, ("here", "elsewhere")
+
+    def __len__(self):
+        return 400
+
+    def image(self, index, size):
+        pixels, (row, column) = np.full((16, 16, 3), 110, np.uint8), divmod(index // 10 % 4, 2)
+        pixels[8 * row : 8 * row + 8, 8 * column : 8 * column + 8] = (200, 60, 60)
+        return pixels
+
+    def label(self, index):
+        return 0
+
+
+class RednessObserver:
+    spec = ObserverSpec("redness", Beacon.classes, patch_size=4, scene_size=16, fingerprint="redness")
+
+    def observe(self, patches, boxes, mask, *, tokens=False):
+        redness = (patches[:, 4:, ..., 0] > 150).mean((1, 2, 3)) if patches.shape[1] > 4 else np.zeros(len(mask))
+        return Belief(np.stack([2 * redness - 1.2, np.zeros(len(mask))], axis=1).astype(np.float32))
+
+    def gflops(self, counts):
+        return 0 * counts
+
+
+@pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 3000), ("sac", 3000), ("dqn", 6000)])
+def test_each_algorithm_learns_where_to_look(tmp_path, algorithm, steps):
+    from ave_agents.referee import Referee
+    from ave_env.world import World
+
+    sizes = {"n_envs": 32, "rollout": 256, "batch": 64, "reuse": 4, "levels": 2, "lr": 0.01}
+    train_agent(AgentSettings(algorithm, tmp_path, budget=8, steps=steps, **sizes), Beacon(), RednessObserver())
+    with Referee(World(Beacon(), RednessObserver(), 4), np.arange(0, 40, 10)) as referee:
+        assert (referee.play(load_agent(tmp_path), 8).logits[:, 0] > 0).all()
+
+
+def test_an_agent_resumes_competes_and_refuses_another_model(folders, model_path, tmp_path, capsys, monkeypatch):
+    from elastic_model.training.checkpoint import Checkpoint
+
+    flags = "--data", folders, "--model", model_path
+    training = (
+        "train-agent",
+        *flags,
+        "--steps",
+        96,
+        "--n-envs",
+        4,
+        "--rollout",
+        32,
+        "--batch",
+        16,
+        "--tune-every",
+        32,
+    )
+    training += (
+        "--observation",
+        "token_features",
+        "--stop",
+        "--token-price",
+        0.01,
+        "--out",
+        tmp_path / "agent",
+    )
+    save = Checkpoint.save
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Checkpoint, "save", lambda self, step: save(self, step) if step < 64 else 1 / 0)
+        ave(*training)
+    capsys.readouterr()
+    assert ave(*training) == 0
+    assert capsys.readouterr().out.startswith("step 32:") and list(tmp_path.glob("agent/logs/events.*"))
+    assert json.loads((tmp_path / "agent/checkpoint.json").read_text())["step"] == 96
+
+    scoring = (
+        "--policies",
+        f"{tmp_path / 'agent'},shuffled:{tmp_path / 'agent'}",
+        "--budgets",
+        24,
+        "--out",
+        tmp_path / "c",
+    )
+    assert ave("compare", *flags, *scoring) == 0
+    own, shuffled = read_csv(tmp_path / "c/results.csv")
+    assert own["tokens"] == shuffled["tokens"] and float(own["gflops"]) > 0
+    assert ave("compare", "--data", "needle", *scoring) == 2
+    assert "was trained with the model" in capsys.readouterr().err
+
+
+def test_the_shipped_needle_agents_lead_every_blind_rival(tmp_path):
+    assert (
+        ave(
+            "compare",
+            "--data",
+            "needle",
+            "--limit",
+            100,
+            "--policies",
+            "ppo,sac,grid,shuffled",
+            "--budgets",
+            16,
+            "--out",
+            tmp_path,
+        )
+        == 0
+    )
+    ppo, sac, *rivals = (float(row["score"]) for row in read_csv(tmp_path / "results.csv"))
+    assert min(ppo, sac) >= 90 and max(rivals) < 40

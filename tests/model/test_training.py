@@ -1,0 +1,245 @@
+import json
+import re
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ave_env import AVEError, ObserverSpec, open_scenes
+from ave_env.labels import Labels
+from elastic_model import load_model
+from elastic_model.bundle import load_bundle
+from elastic_model.training import train
+from elastic_model.training.batches import Batches
+from elastic_model.training.mixing import Tokens, patchmix
+from elastic_model.training.recipe import PRESETS, Recipe
+from elastic_model.training.schedule import warm_cosine
+from helpers import (
+    CLASSES,
+    TORCH_DEVICES,
+    TORCHRUN,
+    assert_same,
+    ave,
+    class_folders,
+    python,
+    read_csv,
+    start,
+    tiny_model,
+)
+
+TINY = {"width": 16, "depth": 2, "heads": 2, "patch_size": 4, "scene_size": 32, "native_grid": 4, "batch": 8}
+TINY |= {"epochs": 2, "warmup_epochs": 1, "finetune_epochs": 1, "device": "cpu", "precision": "float32"}
+FLAGS = [part for name, value in TINY.items() for part in (f"--{name.replace('_', '-')}", value)]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return class_folders(tmp_path_factory.mktemp("training"), 12)
+
+
+def batches(data, process=0, processes=1, **changes):
+    recipe, source = Recipe(**{"batch": 8} | changes), open_scenes(data)
+    return Batches(
+        recipe,
+        recipe.config(CLASSES, False),
+        source,
+        Labels(source, ObserverSpec("", CLASSES)),
+        process,
+        processes,
+    )
+
+
+def test_the_papers_patches_are_196_of_16_to_48_pixels_anywhere(data):
+    each = [batches(data, mixup=0)[step] for step in range(4)]
+    boxes = np.concatenate([batch.boxes for batch in each]) * 448
+    assert all(batch.mask.shape == (8, 196) and batch.mask.all() for batch in each)
+    assert 16 <= boxes[..., 2].min() < 16.1 and 47.9 < boxes[..., 2].max() <= 48
+    assert 0 <= boxes[..., :2].min() < 1 and 447 < (boxes[..., :2] + boxes[..., 2:]).max() <= 448.001
+
+
+def test_the_elastic_share_and_the_token_mix_hold(data):
+    mixed = batches(data, **TINY | {"batch": 2, "elastic_share": 0.25, "tokens": (3, 9), "epochs": 99})
+    counts = np.array([mixed[step].mask.shape[1] for step in range(300)])
+    assert 0.17 < (counts != 16).mean() < 0.33 and set(counts) == {*range(3, 10), 16}
+
+
+@given(st.floats(0, 1), st.integers(1, 50))
+def test_patchmix_keeps_the_first_tokens_and_weighs_labels_by_their_count(share, count):
+    owner = torch.arange(4.0)[:, None, None].expand(4, count, 3)
+    mixed = patchmix(Tokens(owner, owner, torch.ones(4, count, dtype=torch.bool), torch.eye(4)), share)
+    kept = int(share * count)
+    assert mixed.patches[1, :, 0].tolist() == mixed.boxes[1, :, 0].tolist() == [1] * kept + [2] * (count - kept)
+    assert_same(mixed.targets[1], [0, kept / count, 1 - kept / count, 0], 1e-6)
+
+
+def test_mixup_blends_patches_of_equal_scale(data):
+    source = batches(data, patchmix=0)
+    batch = source[0]
+    assert batch.mixing == "mixup" and (batch.boxes[0] != batch.boxes[1]).any()
+    assert_same(batch.boxes, batch.boxes[::-1])
+    mixed, plain = (each.tokens(source.config, "cpu") for each in (batch, batch._replace(mixing=None)))
+    for field in ("patches", "targets"):
+        part = getattr(plain, field).float()
+        assert_same(getattr(mixed, field), batch.share * part + (1 - batch.share) * part.flip(0), 1e-3)
+
+
+def test_the_default_recipe_is_deit_iii():
+    recipe, later = Recipe(**PRESETS["imagenet"]), Recipe().finetuning()
+    assert (recipe.epochs, recipe.batch, recipe.optimizer, recipe.loss, recipe.repeats) == (
+        800,
+        2048,
+        "lamb",
+        "bce",
+        3,
+    )
+    assert (later.epochs, later.optimizer, later.lr, later.weight_decay, later.smoothing) == (
+        20,
+        "adamw",
+        1e-5,
+        0.1,
+        0.1,
+    )
+    rates = [warm_cosine(epoch, 800, 5, recipe.lr, recipe.warmup_lr, recipe.final_lr) for epoch in (0, 5, 800)]
+    assert rates == pytest.approx([1e-6, 3e-3, 1e-5])
+
+
+@pytest.mark.parametrize("device", TORCH_DEVICES)
+def test_the_regime_learns(data, folders, tmp_path, device):
+    flags = (
+        "--epochs",
+        12,
+        "--optimizer",
+        "adamw",
+        "--lr",
+        0.01,
+        "--no-three-augment",
+        "--repeats",
+        1,
+        "--layer-scale",
+        1,
+    )
+    assert ave("train-model", "--data", data, *FLAGS, *flags, "--device", device, "--out", tmp_path) == 0
+    assert (
+        ave(
+            "compare",
+            "--data",
+            folders,
+            "--model",
+            tmp_path,
+            "--policies",
+            "grid",
+            "--budgets",
+            16,
+            "--out",
+            tmp_path / "c",
+        )
+        == 0
+    )
+    assert float(read_csv(tmp_path / "c/results.csv")[0]["score"]) > 90
+    assert list(tmp_path.glob("logs/events.*")) and (tmp_path / "finetune/checkpoint.json").exists()
+
+
+def test_two_processes_compute_the_gradients_of_one(data, tmp_path):
+    """After one step, Adam's first moment is a tenth of the gradient."""
+    flags = (
+        "train-model",
+        "--data",
+        data,
+        *FLAGS,
+        "--batch",
+        20,
+        "--epochs",
+        1,
+        "--finetune-epochs",
+        0,
+        "--layer-scale",
+        1,
+    )
+    assert ave(*flags, "--out", tmp_path / "one") == 0
+    python(*TORCHRUN, "-m", "ave_scenarios", *flags, "--micro-batch", 4, "--out", tmp_path / "two")
+    one, two = (load_bundle(tmp_path / name, "checkpoint") for name in ("one", "two"))
+    gradients = [name for name in one.tensors if name.endswith("exp_avg")]
+    assert one.record["step"] == 1 and sum(one.tensors[name].norm() for name in gradients) > 0.01
+    for name in gradients:
+        assert_same(one.tensors[name], two.tensors[name], 1e-7)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
+    command = (
+        "-m",
+        "ave_scenarios",
+        "train-model",
+        "--data",
+        data,
+        *FLAGS,
+        "--epochs",
+        25,
+        "--save-every",
+        3,
+        "--out",
+    )
+    alone, killed = start(*command, tmp_path / "alone"), start(*command, tmp_path / "killed")
+    while not (tmp_path / "killed/checkpoint.json").exists():
+        assert killed.poll() is None, killed.communicate()[0]
+        time.sleep(0.01)
+    killed.kill()
+    killed.communicate()
+    assert json.loads((tmp_path / "killed/checkpoint.json").read_text())["step"] < 100
+    python(*command, tmp_path / "killed")
+    alone.communicate()
+    assert_same(load_model(tmp_path / "killed").state_dict(), load_model(tmp_path / "alone").state_dict())
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(data, tmp_path, monkeypatch):
+    losses, steps = train._losses, iter(range(99))
+    monkeypatch.setattr(train, "_losses", lambda *given: losses(*given) * (torch.nan if next(steps) == 5 else 1))
+    recipe = Recipe(**TINY, out=tmp_path)
+    with pytest.raises(AVEError, match=r"not finite.*last good checkpoint"):
+        train.train_model(recipe, open_scenes(data))
+    record, tensors = load_bundle(tmp_path, "checkpoint")
+    assert record["step"] == 4 and all(tensor.isfinite().all() for tensor in tensors.values())
+    with pytest.raises(AVEError, match="another lr"):
+        train.train_model(replace(recipe, lr=1e-4), open_scenes(data))
+
+
+def test_training_starts_from_a_checkpoint(data, model_path, tmp_path):
+    assert ave("train-model", "--data", data, *FLAGS, "--model", model_path, "--lr", 1e-5, "--out", tmp_path) == 0
+    assert_same(load_model(tmp_path).state_dict(), tiny_model().state_dict(), 1e-2)
+
+
+@pytest.mark.parametrize("precision", ["float32", "auto"])
+def test_an_adapter_learns_merges_exactly_and_resumes(data, tmp_path, capsys, monkeypatch, precision):
+    from elastic_model import save_model
+    from elastic_model.training import adapt
+
+    save_model(tiny_model(positions=("bilinear",), depth=4, native_grid=8), base := tmp_path / "base")
+    command = "adapt", "--data", data, "--model", base, "--steps", 40, "--batch", 4, "--rank", 4, "--blocks", 3
+    command += "--lr", 0.01, "--tune-every", 1, "--precision", precision, "--device", "cpu", "--out"
+    students, attach, draw = [], adapt.with_adapter, adapt.draw_example
+    monkeypatch.setattr(adapt, "with_adapter", lambda *given: students.append(attach(*given)) or students[-1])
+    assert ave(*command, tmp_path / "whole") == 0
+    losses = [float(loss) for loss in re.findall(r"GRID 16 [^(]*\(loss ([\d.]+)", capsys.readouterr().out)]
+    assert losses[-1] < 0.7 * losses[0]
+    patches, boxes = torch.randint(256, (2, 5, 8, 8, 3)), torch.rand(2, 5, 3) / 2
+    merged = load_model(tmp_path / "whole")
+    assert_same(
+        merged(patches, boxes).logits, students[0](patches, boxes).logits, 0.003 if precision == "float32" else 0.1
+    )
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        drawn = iter(range(99, -1, -1))
+        patch.setattr(adapt, "draw_example", lambda *given: 1 / next(drawn) and draw(*given))
+        ave(*command, tmp_path / "cut")
+    assert ave(*command, tmp_path / "cut") == 0
+    assert_same(load_model(tmp_path / "cut").state_dict(), merged.state_dict())
+
+
+def test_the_mix_gives_each_heuristic_one_share():
+    from elastic_model.training.layout_mix import MIX
+
+    assert len({MIX[name][1] for name in ("grid", "zoom", "central", "edge", "random")}) == 1
+    assert sum(share for _, share in MIX.values()) == pytest.approx(1)

@@ -1,0 +1,181 @@
+import math
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ave_env import AVEError, Layout
+from ave_env.boxes import unit_grid
+from ave_env.layouts import random_patches
+from ave_env.sensor import SceneBatch, sense
+from elastic_model import from_timm, load_model, make_observer
+from elastic_model.image_observers import CanvasObserver, StitchedObserver, timm_classifier
+from elastic_model.int8 import Int8Linear, int8_available
+from elastic_model.positions import BilinearTable, CircleCode, CornerCode, NearestTable, circle_distances
+from helpers import TORCH_DEVICES, assert_same, noise, tiny_model
+
+IMAGE = noise(224, 224)
+GRID = Layout.repeat(unit_grid(14), 1)
+PATCHES = torch.tensor(sense(SceneBatch.stack([IMAGE]), GRID, 16, "bilinear"))
+
+
+def normalised(image, settings):
+    return ((torch.tensor(image) / 255 - torch.tensor(settings["mean"])) / torch.tensor(settings["std"])).permute(
+        2, 0, 1
+    )[None]
+
+
+def randomised(model):
+    """Fresh timm models have zero biases and tiny tokens, which would hide mistakes."""
+    torch.manual_seed(0)
+    for parameter in model.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    return model.eval()
+
+
+@pytest.mark.parametrize("reading", ["bilinear", "nearest"])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("vit_base_patch16_224", {}),
+        ("deit3_base_patch16_224", {}),
+        ("vit_base_patch16_224", {"global_pool": "avg"}),  # MAE, fine-tuned
+        (
+            "vit_base_patch16_224",
+            {"global_pool": "avg", "fc_norm": False, "reg_tokens": 2, "qkv_bias": False},
+        ),
+        ("vit_base_patch16_clip_224", {}),
+    ],
+)
+@torch.no_grad()
+def test_on_the_plain_grid_logits_equal_timms(name, options, reading):
+    vit = randomised(timm.create_model(name, embed_dim=48, depth=3, num_heads=3, num_classes=7, **options))
+    ours = from_timm(vit, reading)(PATCHES, torch.tensor(GRID.boxes)).logits
+    assert_same(ours, vit(normalised(IMAGE, vit.pretrained_cfg)), 1e-4)
+
+
+@pytest.mark.hub
+@torch.no_grad()
+def test_vit_b_equals_timms_forward_pass_on_the_same_weights():
+    ours, vit = load_model("vit-b"), timm.create_model("vit_base_patch16_224").eval()
+    theirs = {name: t for name, t in ours.state_dict().items() if name.startswith(("blocks", "norm", "head"))}
+    theirs["patch_embed.proj.weight"] = ours.embed.weight.reshape(768, 16, 16, 3).permute(0, 3, 1, 2)
+    theirs |= {"patch_embed.proj.bias": ours.embed.bias, "cls_token": ours.prefix[None]}
+    vit.load_state_dict(theirs | {"pos_embed": F.pad(ours.positions["bilinear"].table, (0, 0, 1, 0))[None]})
+    for layer in vit.modules():
+        layer.eps = 1e-12  # the hub model's
+    assert_same(ours(PATCHES, torch.tensor(GRID.boxes)).logits, vit(normalised(IMAGE, vit.pretrained_cfg)), 1e-4)
+
+
+@pytest.mark.parametrize("options", [{"qk_norm": True}, {"act_layer": "relu"}, {"global_pool": "map"}])
+def test_a_vit_that_isnt_plain_is_refused(options):
+    vit = randomised(timm.create_model("vit_base_patch16_224", embed_dim=48, depth=2, num_heads=3, **options))
+    with pytest.raises(AVEError, match="canvas:"):
+        from_timm(vit)
+
+
+@pytest.mark.parametrize("device", TORCH_DEVICES)
+@given(seed=st.integers(0, 999), pool=st.sampled_from(["token", "mean"]), tokens=st.booleans())
+def test_order_padding_and_batching_change_nothing(device, seed, pool, tokens):
+    rng = np.random.default_rng(seed)
+    observer = make_observer(
+        tiny_model(positions=("corners", "bilinear", "circle"), registers=1, pool=pool), device=device
+    )
+    patches = rng.integers(0, 256, (3, 9, 8, 8, 3), dtype=np.uint8)
+    boxes, mask = random_patches(27, (0.1, 1), rng).reshape(3, 9, 3), rng.random((3, 9)) < 0.5
+    mask[:, 4] = True
+    together = observer.observe(patches, boxes, mask, tokens=tokens)
+    for row in range(3):
+        kept = rng.permutation(np.flatnonzero(mask[row]))
+        alone = observer.observe(patches[row, kept][None], boxes[row, kept][None], mask[row, kept][None], tokens=True)
+        assert_same(together.logits[row], alone.logits[0], 1e-5)
+        if tokens:
+            assert_same(together.tokens[row, kept], alone.tokens[0], 1e-5)
+            assert_same(together.attention[row, kept], alone.attention[0], 1e-5)
+            assert float(together.attention[row].sum()) == pytest.approx(1, abs=1e-5)
+
+
+def test_the_corner_codes_values():
+    code = CornerCode(768, 14)(torch.tensor([[32, 80, 48]]) / 224)[0]  # x, y, side in pixels
+    for corner, pixels in enumerate((80, 32, 128, 80)):
+        for k in (0, 1, 95):
+            angle = pixels / 16 * 10000 ** (-k / 96)
+            assert code[192 * corner + k] == pytest.approx(math.sin(angle), abs=1e-5)
+            assert code[192 * corner + 96 + k] == pytest.approx(math.cos(angle), abs=1e-5)
+
+
+@torch.no_grad()
+def test_tables_are_read_at_the_centre():
+    boxes = torch.tensor(random_patches(50, (0.01, 0.9), np.random.default_rng(0)))
+    where = ((boxes[:, :2] + boxes[:, 2:] / 2) * 2 - 1)[None, None]
+    for table, mode in ((BilinearTable(8, 5), "bilinear"), (NearestTable(8, 5), "nearest")):
+        expected = F.grid_sample(table.table.T.reshape(1, 8, 5, 5), where, mode, "border", align_corners=False)
+        assert_same(table(boxes), expected[0, :, 0].T, 1e-6)
+
+
+def test_cre_has_the_papers_distances_and_d_parameters():
+    r = math.sqrt(2)
+    assert_same(circle_distances(torch.tensor(unit_grid(3)), 3), [2, r, 2, r, 1, r, 2, r, 2], 1e-5)
+    assert_same(
+        circle_distances(torch.tensor(unit_grid(4)), 4),
+        [2, r, r, 2, r, 1, 1, r, r, 1, 1, r, 2, r, r, 2],
+        1e-5,
+    )
+    assert sum(parameter.numel() for parameter in CircleCode(768, 14).parameters()) == 768
+
+
+def test_gflops_are_those_that_torch_counts():
+    from torch.utils.flop_counter import FlopCounterMode
+
+    model = tiny_model(registers=2, pool="mean")
+    with (
+        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
+        FlopCounterMode(display=False) as counted,
+    ):
+        model(torch.zeros(1, 20, 8, 8, 3), torch.full((1, 20, 3), 0.3))
+    assert model.config.gflops(np.array(20)) * 1e9 == pytest.approx(counted.get_total_flops())
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "auto"])
+def test_cheaper_precisions_stay_close(precision):
+    exact, cheap = (make_observer(tiny_model(patch_size=16), precision=each) for each in ("float32", precision))
+    assert_same(cheap.observe(PATCHES, *GRID, tokens=True).logits, exact.observe(PATCHES, *GRID).logits, 0.1)
+
+
+@pytest.mark.skipif(not int8_available(), reason="int8 needs x86")
+def test_int8_passes_values_and_gradients():
+    torch.manual_seed(0)
+    linear, x, upstream = (
+        torch.nn.Linear(96, 64),
+        torch.randn(20, 96, requires_grad=True),
+        torch.randn(20, 64),
+    )
+    linear.weight.data.normal_(0, 0.1)
+    outputs = [layer(x) for layer in (linear, Int8Linear(linear, backward=True))]
+    for exact, rough in (outputs, [torch.autograd.grad(output, x, upstream)[0] for output in outputs]):
+        assert (exact - rough).norm() < 0.05 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("resnet10t", {}),
+        ("pvt_v2_b0", {}),
+        ("swin_tiny_patch4_window7_224", {"embed_dim": 24, "depths": (1, 1, 1, 1)}),
+    ],
+)
+@torch.no_grad()
+def test_image_observers_equal_their_classifier_on_the_plain_grid(name, options):
+    model = timm.create_model(name, num_classes=5, **options).eval()
+    model.pretrained_cfg["input_size"] = (3, 224, 224)
+    expected, classifier = model(normalised(IMAGE, model.pretrained_cfg)), timm_classifier(model, name)
+    for kind in (CanvasObserver, StitchedObserver):
+        assert_same(kind(classifier).observe(PATCHES.numpy(), *GRID).logits, expected, 1e-4)
+    shaken, mask = GRID.boxes + np.float32([0.01, -0.01, -0.02]), np.arange(196)[None] != 15
+    stitched, holed = StitchedObserver(classifier).images(PATCHES.numpy(), shaken, mask)[0], IMAGE.copy()
+    holed[16:32, 16:32] = (124, 116, 104)
+    assert_same(stitched, holed)

@@ -1,0 +1,222 @@
+import json
+import shutil
+import signal
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from ave_agents.referee import Referee
+from ave_scenarios.evaluation.runner import batches
+from ave_scenarios.reporting.tables import as_latex, as_markdown
+from elastic_model import save_model
+from helpers import TORCHRUN, ave, noise, python, read_csv, save, start, tiny_model
+
+COLUMNS = [
+    "model",
+    "policy",
+    "budget",
+    "tokens",
+    "gflops",
+    "privileged",
+    "metric",
+    "score",
+    "ci_low",
+    "ci_high",
+    "n",
+]
+
+
+@pytest.fixture
+def command(folders, model_path):
+    return (
+        "compare",
+        "--data",
+        folders,
+        "--model",
+        model_path,
+        "--policies",
+        "grid,edge,random",
+        "--budgets",
+        "7,16",
+        "--batch",
+        4,
+    )
+
+
+@pytest.fixture
+def plays(monkeypatch):
+    """The scenes of each batch that is really played."""
+    played, begin = [], Referee.__init__
+    monkeypatch.setattr(
+        Referee,
+        "__init__",
+        lambda self, world, indices, *rest: played.append(indices) or begin(self, world, indices, *rest),
+    )
+    return played
+
+
+@given(st.integers(1, 500), st.integers(2, 40))
+def test_batches_visit_each_scene_exactly_once(count, size):
+    parts = batches(count, size)
+    assert (
+        sorted(np.concatenate(parts)) == list(range(count))
+        and 0 < min(map(len, parts)) <= max(map(len, parts)) <= size + 1
+    )
+
+
+def test_compare_writes_the_contracts_table_and_pictures(command, tmp_path, capsys):
+    assert ave(*command, "--out", tmp_path) == 0
+    rows, scenes = read_csv(tmp_path / "results.csv"), read_csv(tmp_path / "scenes.csv")
+    assert list(rows[0])[:11] == COLUMNS and {"glimpse_grid", "resampling", "precision"} < set(rows[0])
+    assert [(row["policy"], row["tokens"], row["privileged"]) for row in rows[::2]] == [
+        ("grid", "4", "False"), ("edge", "7", "True"), ("random", "4", "False"),
+    ]  # fmt: skip
+    for row in rows:
+        own = [scene for scene in scenes if (scene["policy"], scene["budget"]) == (row["policy"], row["budget"])]
+        assert len({scene["scene"] for scene in own}) == len(own) == int(row["n"]) == 12
+        assert float(row["score"]) == pytest.approx(100 * np.mean([s["truth"] == s["answer"] for s in own]), abs=1e-3)
+    assert "edge (privileged)" in capsys.readouterr().out and len(read_csv(tmp_path / "differences.csv")) == 6
+    assert all(np.asarray(Image.open(tmp_path / name)).std() > 5 for name in ("accuracy.png", "gallery.png"))
+
+
+def test_a_cut_off_run_resumes_but_never_reuses_other_settings(command, folders, tmp_path, plays, monkeypatch):
+    data = shutil.copytree(folders, tmp_path / "data")
+    command = *command, "--data", data, "--out", tmp_path / "out"
+    monkeypatch.setattr(
+        "ave_scenarios.compare.command.write_analysis",
+        lambda _, outcomes, *rest: results.append([o.row() for o in outcomes]),
+    )
+    results, play = [], Referee.play
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Referee,
+            "play",
+            lambda *given: signal.raise_signal(signal.SIGINT) if len(plays) == 3 else play(*given),
+        )
+        assert ave(*command) == 130
+    plays.clear()
+    assert ave(*command) == 0 and len(plays) == 1
+    assert ave(*command, "--out", tmp_path / "fresh") == 0 and results[0] == results[1]
+
+    save_model(tiny_model(seed=5), tmp_path / "other")
+    changes = [
+        ("--seed", 1),
+        ("--model", tmp_path / "other"),
+        ("--resampling", "area"),
+        ("--glimpse-grid", 1),
+    ]
+    for change in (*changes, ("--precision", "bfloat16"), ("--fit", "pad"), ("--unlabelled",), ()):
+        if not change:
+            save(data / "red/red0.png", noise())
+        plays.clear()
+        assert ave(*command, *change) == 0 and len(plays) == 3, change
+
+
+def test_two_processes_give_the_per_scene_results_of_one(command, tmp_path):
+    python("-m", "ave_scenarios", *command, "--out", tmp_path / "one")
+    python(*TORCHRUN, "-m", "ave_scenarios", *command, "--out", tmp_path / "two")
+    assert (tmp_path / "one/scenes.csv").read_text() == (tmp_path / "two/scenes.csv").read_text()
+
+
+def test_a_corrupt_image_stops_the_run_or_is_skipped_and_listed(command, folders, tmp_path, capsys):
+    data = shutil.copytree(folders, tmp_path / "data")
+    (data / "green/green1.png").write_bytes(b"not an image")
+    command = *command, "--data", data, "--out", tmp_path / "out"
+    assert ave(*command) == 2 and "green1.png" in capsys.readouterr().err
+    assert ave(*command, "--skip-broken") == 0 and "green/green1.png" in capsys.readouterr().out
+    assert {row["n"] for row in read_csv(tmp_path / "out/results.csv")} == {"11"}
+    assert json.loads((tmp_path / "out/run.json").read_text())["skipped"] == ["green/green1.png"]
+    assert ave(*command) == 2
+
+
+def test_a_judge_scores_the_same_boxes(command, tmp_path):
+    save_model(tiny_model(seed=5, patch_size=4), judge := tmp_path / "judge")
+    assert ave(*command, "--judge", judge, "--out", tmp_path / "judged") == 0
+    assert ave(*command, "--model", judge, "--out", tmp_path / "direct") == 0
+    judged, direct = (read_csv(tmp_path / name / "scenes.csv") for name in ("judged", "direct"))
+    assert [row["confidence"] for row in judged[len(direct) :]] == [row["confidence"] for row in direct]
+
+
+def test_a_run_repeats_from_its_record_but_a_record_runs_no_code(command, tmp_path, capsys):
+    assert ave(*command, "--seed", 3, "--limit", 7, "--out", tmp_path / "first") == 0
+    record = tmp_path / "first/run.json"
+    assert ave("compare", "--repeat", record) == 0
+    assert (tmp_path / "first/scenes.csv").read_text() == (tmp_path / "first-repeat/scenes.csv").read_text()
+    record.write_text(record.read_text().replace("grid,edge", "grid,shuffled:this:s"))
+    assert ave("compare", "--repeat", record) == 2 and "may not run" in capsys.readouterr().err
+
+
+def test_users_names_stay_text(tmp_path):
+    classes = ("=1+1", "<script>&", "_50%$x$")
+    for index, name in enumerate(classes * 4):
+        save(tmp_path / "data" / name / f"@{index}<b>.png", noise(seed=index))
+    save_model(tiny_model(classes), model := tmp_path / "m_<i>&%")
+    assert (
+        ave(
+            "compare",
+            "--data",
+            tmp_path / "data",
+            "--model",
+            model,
+            "--policies",
+            "grid,random",
+            "--budgets",
+            4,
+            "--out",
+            tmp_path,
+        )
+        == 0
+    )
+    assert {row["truth"] for row in read_csv(tmp_path / "scenes.csv")} == {"'=1+1", *classes[1:]}
+    page = (tmp_path / "report.html").read_text()
+    assert "m_&lt;i&gt;&amp;%" in page and "&lt;b&gt;.png" in page and "<script" not in page and "<i>" not in page
+    assert r"a\_\textless{}\&\%\textbackslash{}" in as_latex([{"x": "a_<&%\\"}])
+    assert r"a\_\<\&\|" in as_markdown([{"x": "a_<&|"}])
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (("--budgets", "16,x"), "whole number"),
+        (("--budgets", 2), "can't pay for one 2×2 glimpse"),
+        (("--policies", "egde"), "Did you mean 'edge'"),
+        (("--policies", "zoom"), "--tune-on"),
+        (("--limit", 0), "limit must be"),
+        (("--data", "needle"), "ave transfer"),
+        (("--out", "/dev/null/x"), "Can't write"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_status_2(command, tmp_path, capsys, flags, cause):
+    assert ave(*command, "--out", tmp_path, *flags) == 2
+    (message,) = capsys.readouterr().err.splitlines()
+    assert cause in message
+
+
+def test_ctrl_c_exits_and_leaves_no_partial_file(tmp_path):
+    process = start("-m", "ave_scenarios", "compare", "--data", "needle", "--policies", "oracle", "--out", tmp_path)
+    while not any(tmp_path.glob("progress/*/*")):
+        assert process.poll() is None, process.communicate()[0]
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in process.communicate(timeout=60)[0]
+    assert process.returncode == 130 and not list(tmp_path.rglob(".*"))
+
+
+@pytest.mark.hub
+def test_with_no_arguments_it_scores_the_samples_by_agreement(tmp_path, capsys):
+    assert ave("compare", "--limit", 3, "--budgets", 25, "--out", tmp_path) == 0
+    rows, printed = read_csv(tmp_path / "results.csv"), capsys.readouterr().out
+    assert {(row["model"], row["metric"]) for row in rows} == {("elastic-vit-b", "agreement")}
+    assert "small sample" in printed and "--data" in printed and "not the paper's" in printed
+
+
+@pytest.mark.hub
+def test_the_shipped_models_see_real_scenes(real_data, tmp_path):
+    for data, budget, least in (("imagenet/val", 25, 35), ("coco/val2017", 25, 30)):
+        flags = "--policies", "grid", "--budgets", budget, "--limit", 40, "--out", tmp_path
+        assert ave("compare", "--data", real_data / data, *flags) == 0
+        assert float(read_csv(tmp_path / "results.csv")[0]["score"]) > least

@@ -1,0 +1,176 @@
+import numpy as np
+import pytest
+import torch
+
+from ave_scenarios.elasticity.supplement import reduced_blocks, with_redundant
+from ave_scenarios.embeddings.command import sixty_thirty_ten
+from ave_scenarios.embeddings.networks import BACKBONES, build
+from elastic_model import load_model, save_model
+from forms import write_parquet
+from helpers import CLASSES, assert_same, ave, class_folders, read_csv, tinted, tiny_model
+
+
+@pytest.fixture(scope="module")
+def colours(tmp_path_factory):
+    root = tmp_path_factory.mktemp("colours")
+    for split, count in (("train", 150), ("test", 12)):
+        labels = [index % 3 for index in range(count)]
+        write_parquet(
+            root / f"{split}.parquet",
+            [tinted(CLASSES[c], n, 32) for n, c in enumerate(labels)],
+            labels,
+            CLASSES,
+        )
+    return root
+
+
+def test_a_transferred_head_learns_and_every_command_takes_it(folders, tmp_path):
+    save_model(tiny_model("ab"), tmp_path / "base")
+    data, head = class_folders(tmp_path / "data", 8), tmp_path / "head"
+    assert (
+        ave(
+            "transfer",
+            "--data",
+            data,
+            "--model",
+            tmp_path / "base",
+            "--policies",
+            "edge,grid",
+            "--out",
+            head,
+        )
+        == 0
+    )
+    assert_same(load_model(head).embed.weight, tiny_model("ab").embed.weight)
+    assert (
+        ave(
+            "compare",
+            "--data",
+            folders,
+            "--model",
+            head,
+            "--policies",
+            "edge",
+            "--budgets",
+            16,
+            "--out",
+            tmp_path / "c",
+        )
+        == 0
+    )
+    assert read_csv(tmp_path / "c/results.csv")[0]["score"] == "100"
+
+
+def test_a_multi_label_head_is_scored_by_map(yolo, model_path, tmp_path):
+    assert ave("transfer", "--data", f"{yolo},{yolo}", "--model", model_path, "--out", tmp_path / "head") == 0
+    assert ave("compare", "--data", yolo, "--model", tmp_path / "head", "--budgets", 16, "--out", tmp_path / "c") == 0
+    row = read_csv(tmp_path / "c/results.csv")[0]
+    assert row["metric"] == "mAP" and float(row["ci_low"]) <= float(row["score"]) <= float(row["ci_high"])
+
+
+def test_elasticity_runs_every_experiment_on_several_models(folders, model_path, tmp_path):
+    save_model(tiny_model(positions=("bilinear",)), plain := tmp_path / "plain")
+    models = f"{model_path},{plain},stitched:{plain}"
+    assert (
+        ave(
+            "elasticity",
+            "--data",
+            folders,
+            "--model",
+            models,
+            "--experiments",
+            "all",
+            "--points",
+            2,
+            "--out",
+            tmp_path,
+        )
+        == 0
+    )
+    for name in ("single", "pairs", "combined", "stability", "density", "blocks", "redundancy", "ranks"):
+        assert (
+            len({row["model"] for row in read_csv(tmp_path / f"{name}.csv")}) == 3
+            and (tmp_path / f"{name}.pdf").exists()
+        )
+    rows = read_csv(tmp_path / "combined.csv")
+    assert [row["tokens"] for row in rows[::3]] == ["16", "3"] and rows[1]["model"] == f"nearest:{plain}"
+    assert (
+        ave(
+            "compare",
+            "--data",
+            folders,
+            "--model",
+            model_path,
+            "--policies",
+            "grid",
+            "--budgets",
+            16,
+            "--out",
+            tmp_path / "c",
+        )
+        == 0
+    )
+    assert rows[0]["score"] == read_csv(tmp_path / "c/results.csv")[0]["score"]
+
+
+def test_the_training_sweeps_drive_the_trainer(colours, tmp_path):
+    assert (
+        ave(
+            "elasticity",
+            "--data",
+            colours,
+            "--experiments",
+            "share,patchmix",
+            "--epochs",
+            1,
+            "--points",
+            2,
+            "--out",
+            tmp_path,
+        )
+        == 0
+    )
+    assert [row["model"] for row in read_csv(tmp_path / "share.csv")[:4]] == [f"{n}% elastic" for n in (0, 15, 50, 100)]
+    assert len(list(tmp_path.glob("models/*/model.json"))) == 5
+
+
+@pytest.mark.parametrize("native", [4, 7, 14])
+def test_the_supplements_layouts_have_their_counts(native):
+    rng, blocks = np.random.default_rng(0), (native // 2) ** 2
+    merged, dropped = (reduced_blocks(merge, 1.0, native, rng) for merge in (True, False))
+    assert len(merged) == len(dropped) == native**2 - 3 * blocks
+    assert (merged[:, 2] ** 2).sum() == pytest.approx(1) and np.allclose(dropped[:, 2], 1 / native)
+    assert len(with_redundant(1.0, native, rng)) == 2 * native**2
+
+
+def test_each_backbone_learns_with_cre(colours, tmp_path):
+    flags = (
+        "--backbones",
+        ",".join(BACKBONES),
+        "--codes",
+        "cre+pe",
+        "--seeds",
+        1,
+        "--epochs",
+        4,
+        "--batch",
+        16,
+    )
+    assert ave("embeddings", "--preset", "small", "--data", colours, *flags, "--out", tmp_path) == 0
+    assert [(row["score"], row["n"]) for row in read_csv(tmp_path / "results.csv")] == [("100", "15")] * 3
+
+
+@pytest.mark.parametrize(("backbone", "millions"), [("vit", 86.6), ("t2t", 21.5), ("swin", 28.6)])
+def test_the_papers_backbones_have_their_published_sizes(backbone, millions):
+    with torch.device("meta"):
+        network, _ = build(backbone, "pe", "paper", tuple(map(str, range(1000))))
+        if backbone == "t2t":
+            assert network.embed_pixels(torch.zeros(196, 16, 16, 3)).shape == (196, 384)
+    assert sum(parameter.numel() for parameter in network.parameters()) / 1e6 == pytest.approx(millions, rel=0.01)
+
+
+def test_the_split_is_60_30_10_and_disjoint(colours):
+    from ave_env import open_scenes
+
+    parts = sixty_thirty_ten(open_scenes(colours, "train"), 0)
+    assert [len(part) for part in parts] == [90, 45, 15] and len({n for part in parts for n in part.indices}) == 150

@@ -1,0 +1,154 @@
+import struct
+import threading
+import zlib
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from PIL import Image
+
+from ave_env import AVEError, Needle, SceneSource, open_scenes
+from ave_env.scenes import listing, packed
+from ave_env.scenes.cache import SceneCache
+from ave_env.scenes.images import decode
+from ave_env.scenes.source import load_scene
+from helpers import assert_same, ave, class_folders, noise, png_bytes, save
+
+RGB = np.full((24, 32, 3), (200, 100, 50), np.uint8)
+GREY = np.full((24, 32, 3), 100, np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("image", "kind", "expected"),
+    [
+        (Image.fromarray(GREY[..., 0]), "JPEG", GREY),
+        (Image.fromarray(RGB).convert("CMYK"), "JPEG", RGB),
+        (Image.fromarray(RGB).convert("RGBA"), "PNG", RGB),
+        (Image.new("RGBA", (32, 24), (0, 0, 0, 155)), "PNG", GREY),  # over white
+        (Image.fromarray(RGB).quantize(4), "GIF", RGB),
+        (Image.fromarray(np.full((24, 32), 100 * 257, np.uint16)), "PNG", GREY),
+        (Image.fromarray(np.full((24, 32), 100 * 257, np.uint16)), "TIFF", GREY),
+        (Image.fromarray(RGB), "WEBP", RGB),
+    ],
+)
+def test_any_colour_mode_and_format_reads_rightly_under_any_name(tmp_path, image, kind, expected):
+    image.save(tmp_path / "ÉTÉ.JPEG", kind, quality=100) if kind in ("JPEG", "WEBP") else image.save(
+        tmp_path / "ÉTÉ.JPEG", kind
+    )
+    assert np.abs(open_scenes(tmp_path).image(0, 448).astype(int) - expected).max() <= 2
+
+
+def test_a_truncated_image_is_named(tmp_path):
+    (tmp_path / "half.png").write_bytes(png_bytes(noise())[:3000])
+    with pytest.raises(AVEError, match=r"half\.png"):
+        open_scenes(tmp_path).image(0, 64)
+
+
+@pytest.mark.parametrize("side", [12_000, 60_000])
+def test_a_huge_image_is_refused_from_its_header(side):
+    data = bytearray(png_bytes(noise(1, 1)))
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    with pytest.raises(AVEError, match="128,000,000 pixels"):
+        decode(bytes(data), 448, "huge")
+
+
+@pytest.mark.parametrize("fit", ["crop", "squash", "pad"])
+def test_a_scene_is_reduced_but_never_enlarged(fit):
+    source = open_scenes([noise(20, 20), noise(300, 200)])
+    assert [load_scene(source, index, 64, fit).pixels.shape for index in (0, 1)] == [(20, 20, 3), (64, 64, 3)]
+
+
+class Numbered(SceneSource):
+    """A billion scenes, each of which shows its own number."""
+
+    def __init__(self):
+        self.decoded, self.threads = [], set()
+
+    def __len__(self):
+        return 10**9
+
+    def image(self, index, size):
+        self.decoded.append(index)
+        self.threads.add(threading.current_thread())
+        return np.full((8, 8, 3), index % 251, np.uint8)
+
+    def label(self, index):
+        return index % 251
+
+
+def test_the_cache_is_bounded_decodes_ahead_and_never_mixes_scenes_up():
+    envs = gym.make_vec(
+        "AVE/ImageNet-v0", 8, data=(source := Numbered()), model=None, budget=4, scene_size=8, cache_bytes=0
+    )
+    envs.reset(seed=0)
+    for _ in range(40):
+        seen, _, ended, _, info = envs.step(np.zeros((8, 3)))
+        assert not ended.any() or (seen["patches"][:, 0, 0, 0, 0] == info["label"]).all()
+    assert len(envs.unwrapped.simulator.world.cache.pixels) == 16
+    assert len(source.decoded) == len(set(source.decoded)) and threading.current_thread() not in source.threads
+
+
+def test_the_cache_evicts_only_what_is_idle_and_oldest():
+    cache = SceneCache(source := Numbered(), 8, "crop", 3, 0, None)
+    held = cache.acquire(np.array([1, 1]))
+    for index in (2, 3, 2, 4, 2, 1):
+        cache.release(cache.acquire(np.array([index])))
+    assert source.decoded == [1, 2, 3, 4] and (cache.pixels[held] == 1).all()
+
+
+def test_a_remembered_listing_notices_a_new_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "REMEMBER_FROM", 1)
+    first = listing.list_images(class_folders(tmp_path, 2))
+    with monkeypatch.context() as patch:
+        patch.setattr(listing, "_scan", None)
+        assert listing.list_images(tmp_path) == first
+    save(tmp_path / "red" / "new.png", noise())
+    assert "red/new.png" in listing.list_images(tmp_path).paths()
+
+
+def test_a_pack_resumes_and_equals_its_source(yolo, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(packed, "SHARD", 3)
+    write, out = packed._write_shard, tmp_path / "pack"
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            packed, "_write_shard", lambda path, *rest: write(path, *rest) if path.stem == "000000" else 1 / 0
+        )
+        with pytest.raises(ZeroDivisionError):
+            ave("pack", "--data", yolo, "--out", out)
+    with pytest.raises(AVEError, match="only partly packed"):
+        open_scenes(out)
+    finished = (out / "000000.safetensors").stat().st_mtime_ns
+    assert ave("pack", "--data", yolo, "--out", out) == 0
+    assert (out / "000000.safetensors").stat().st_mtime_ns == finished
+    ours, theirs = open_scenes(out), open_scenes(yolo)
+    for index in range(4):
+        assert (ours.label(index), ours.name(index)) == (theirs.label(index), theirs.name(index))
+        for pair in zip(
+            load_scene(ours, index, 448, ours.fit), load_scene(theirs, index, 448, theirs.fit), strict=True
+        ):
+            assert_same(*pair, 1e-6)
+    assert ave("pack", "--data", yolo, "--out", out, "--size", 16) == 2
+    assert "other data or settings" in capsys.readouterr().err
+    with pytest.raises(AVEError, match="Unknown fit 'crop'"):
+        gym.make("AVE/COCO-v0", data=out, model=None, fit="crop")
+
+
+def test_a_pack_checks_free_space_first(folders, tmp_path, monkeypatch, capsys):
+    usage = packed.shutil.disk_usage(tmp_path)._replace(free=1000)
+    monkeypatch.setattr(packed.shutil, "disk_usage", lambda _: usage)
+    assert ave("pack", "--data", folders, "--out", tmp_path / "pack") == 2
+    assert "GB free" in capsys.readouterr().err and not (tmp_path / "pack").exists()
+
+
+def test_needle_scenes_are_seeded_split_and_as_described():
+    train, test = Needle(), Needle("test")
+    assert_same(train.image(5, 128), Needle().image(5, 128))
+    assert not {train.image(n, 128).tobytes() for n in range(100)} & {test.image(n, 128).tobytes() for n in range(100)}
+    assert np.bincount([test.label(index) for index in range(2000)]).min() > 150
+    x, y, width, height, label = test.objects(0)[0] * [128, 128, 128, 128, 1]
+    assert (width, height, label) == (8, 8, test.label(0))
+    assert_same(test.image(0, 128)[int(y) : int(y) + 8, int(x) : int(x) + 8].mean((0, 1)), [190, 80, 80], 12)
+    tiles = np.ptp(Needle(noise=0, distractors=20).image(0, 128), axis=2) > 0
+    assert tiles.sum() == 21 * 64
+    assert open_scenes("needle:distractors=16, target=0.05") == Needle("val", distractors=16, target=0.05)
