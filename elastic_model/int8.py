@@ -7,6 +7,9 @@ from torch import Tensor, nn
 
 from ave_env.errors import AVEError
 
+WEIGHT_LEVELS = 100
+"""Short of 127, because CPUs without VNNI add pairs of products in 16 bits, which would overflow."""
+
 
 def int8_available() -> bool:
     return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
@@ -16,7 +19,7 @@ class _Product:
     """x @ weight.T, with a scale for each row of both, so that no scene affects another."""
 
     def __init__(self, weight: Tensor) -> None:
-        self.scales = weight.abs().amax(1).clamp(min=1e-12) / 127
+        self.scales = weight.abs().amax(1).clamp(min=1e-12) / WEIGHT_LEVELS
         self.packed = torch.ops.onednn.qlinear_prepack((weight / self.scales[:, None]).round().to(torch.int8), None)
         self.zero_points = torch.zeros(len(weight), dtype=torch.long)
 

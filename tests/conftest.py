@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from elastic_model import make_observer, save_model
 from helpers import CLASSES, class_folders, tiny_model
 
 os.environ |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 settings.register_profile("ave", deadline=None, derandomize=True, max_examples=30, database=None)
 settings.load_profile("ave")
 

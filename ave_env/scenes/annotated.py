@@ -8,6 +8,7 @@ import numpy as np
 
 from ave_env.errors import AVEError
 from ave_env.files import digest
+from ave_env.scenes.class_names import tidied
 from ave_env.scenes.image_files import ImageFiles
 from ave_env.scenes.images import decode
 
@@ -28,12 +29,15 @@ class AnnotatedFiles(ImageFiles):
         """`rows` are (image, x, y, width, height, class). One with no width labels the scene but has no box."""
         if not paths:
             raise AVEError(f"The annotations for {root} list no images.")
+        classes = [tidied(name, f"The annotation of {root}") for name in classes]
         if len(set(classes)) < len(classes):
             twice = next(name for name in classes if classes.count(name) > 1)
             raise AVEError(f"The annotations for {root} have two classes named {twice!r}. Rename one.")
         super().__init__(root, paths, classes=tuple(classes))
         self.labelled, self.upright = "multi", upright
         table = np.array(rows, np.float64).reshape(-1, 6)
+        if len(wrong := table[~np.isfinite(table).all(1) | (table[:, 3:5] < 0).any(1)]):
+            raise AVEError(f"The annotation of {paths[int(wrong[0, 0])]} has a box that is negative or not a number.")
         table = table[np.argsort(table[:, 0], kind="stable")]
         self._starts = np.searchsorted(table[:, 0], np.arange(len(paths) + 1))
         self._objects = table[:, 1:].astype(np.float32)

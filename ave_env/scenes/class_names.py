@@ -1,16 +1,26 @@
 """From the names that data gives its classes to labels."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
+from ave_env.errors import AVEError
 from ave_env.scenes.imagenet_classes import imagenet_classes, lemmas
 
 LEADING_ID = re.compile(r"(n\d{8})(?![0-9a-z])", re.IGNORECASE)
 WHOLE_NUMBER = re.compile(r"(\d{1,9})(\.0*)?", re.ASCII)
 
 Classes = tuple[str, ...] | None
+
+
+def tidied(name: object, where: object) -> str:
+    """A class's name from a file, with the spaces and letter forms that pasting brings made plain."""
+    plain = " ".join(unicodedata.normalize("NFKC", str(name)).split()) if isinstance(name, str | int) else ""
+    if not plain or any(unicodedata.category(character) == "Cc" for character in plain):
+        raise AVEError(f"{where} has a class named {name!r}. A name must be plain text.")
+    return plain
 
 
 def from_class_list(names: Sequence[str], labels: np.ndarray) -> tuple[np.ndarray, Classes]:

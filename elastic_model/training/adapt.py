@@ -38,9 +38,9 @@ class AdaptSettings:
     """The ViT to adapt: vit-b, a timm model's name, or a path."""
     out: Path = Path("runs/adapt")
     """The folder for the model and its checkpoint. Run again to resume."""
-    steps: int = 800
+    steps: int = 540
     batch: int = 16
-    lr: float = 5e-4
+    lr: float = 6e-4
     weight_decay: float = 0.05
     rank: int = 32
     """Of the change to each linear layer; the patch embedding gets four times this."""
@@ -48,7 +48,7 @@ class AdaptSettings:
     """How many of the first blocks get a low-rank change."""
     registers: int = 4
     save_every: int = 20
-    tune_every: int = 200
+    tune_every: int = 270
     """Steps between scores on the held-out scenes."""
     seed: int = 0
     device: str = "auto"

@@ -283,8 +283,9 @@ def test_pyramid_actions_are_its_cells(small):
     assert env.step(5)[2]
 
 
-@pytest.mark.parametrize("context", {"fork", "spawn"} & set(multiprocessing.get_all_start_methods()))
-def test_the_environment_survives_worker_processes(folders, context):
+@pytest.mark.parametrize("context", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods())))
+def test_the_environment_survives_worker_processes(folders, context, monkeypatch):
+    monkeypatch.setattr("ave_env.threads.thread_count", lambda: 2)
     keywords = {"data": folders, "model": None, "budget": 1024, "glimpse_grid": 16}
     here = gym.make_vec(IMAGENET, 2, **keywords)  # which starts this process's thread pools
     here.reset(seed=0)

@@ -74,7 +74,8 @@ def test_no_pixel_outside_a_box_affects_its_patch(on_torch, resampling, seed, on
 
 
 @pytest.mark.parametrize("resampling", RESAMPLINGS)
-def test_a_threaded_batch_equals_its_scenes_one_by_one(resampling):
+def test_a_threaded_batch_equals_its_scenes_one_by_one(resampling, monkeypatch):
+    monkeypatch.setattr("ave_env.threads.thread_count", lambda: 3)
     rng, images = np.random.default_rng(0), [noise(50, 70, seed) for seed in range(8)]
     layout = Layout.stack([random_patches(300, (0.05, 1), rng) for _ in images])
     together = sense(SceneBatch.stack(images), layout, 16, resampling)

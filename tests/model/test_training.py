@@ -188,7 +188,7 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
         time.sleep(0.01)
     killed.kill()
     killed.communicate()
-    assert json.loads((tmp_path / "killed/checkpoint.json").read_text())["step"] < 100
+    assert json.loads((tmp_path / "killed/checkpoint.json").read_text())["step"] < 40
     python(*command, tmp_path / "killed")
     alone.communicate()
     assert_same(load_model(tmp_path / "killed").state_dict(), load_model(tmp_path / "alone").state_dict())

@@ -197,7 +197,9 @@ def test_a_mistake_gets_one_line_and_status_2(command, tmp_path, capsys, flags, 
 
 
 def test_ctrl_c_exits_and_leaves_no_partial_file(tmp_path):
-    process = start("-m", "ave_scenarios", "compare", "--data", "needle", "--policies", "oracle", "--out", tmp_path)
+    process = start(
+        "-m", "ave_scenarios", "compare", "--data", "needle", "--policies", "oracle", "--budgets", 8, "--out", tmp_path
+    )
     while not any(tmp_path.glob("progress/*/*")):
         assert process.poll() is None, process.communicate()[0]
         time.sleep(0.05)

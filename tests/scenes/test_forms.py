@@ -143,6 +143,7 @@ CLEAN = ["a,cat", "b b.png,dog", "c,cat"]
         "\n".join(CLEAN),
         "\ufeffMy labels\r\n\r\nFile;Label\r\nA.PNG;cat\r\n;\r\nb b;dog\r\nc;Cat\r\nother;fox\r\n",
         "class\timage\tnote\ncat\timages\\a.png\tx\ndog\t./b b.png\ty\ncat\tc.png\tz\n",
+        "a,\uff43at\u00a0\nb b,dog\nc,cat",
         "a.png   cat\nb b.png dog \n\nc.png cat\nc.png cat",
         '"id","label"\n"a", "cat"\n"b b","dog"\n"c","cat",\n',
     ],
@@ -163,6 +164,7 @@ def test_a_label_file_reads_the_same_however_it_was_saved(tmp_path, text):
         (["a,", *CLEAN[1:]], "a.png has no label"),
         (["a,N/A", *CLEAN[1:]], "a.png has no label"),
         (["a,3", *CLEAN[1:]], "mixes labels"),
+        (["a,\x1b[32mcat", *CLEAN[1:]], "must be plain text"),
         (["a,1.5", "b b,2.5", "c,-1"], "has the label"),
         ([f"{line},7" for line in CLEAN], "2 columns that might be the label"),
         (["x,cat"], "names none of the images"),
@@ -212,11 +214,10 @@ def test_bad_coco_files_are_named(tmp_path):
     document = coco_document()
     document["annotations"][0]["category_id"] = 12
     file = write_coco(tmp_path, document=document) / "annotations/instances_val2017.json"
-    for text, cause in (
-        (json.dumps(document), "category_id 12"),
-        ("{", "as JSON"),
-        ("{}", "has no 'images'"),
-    ):
+    clean = json.dumps(coco_document())
+    faults = [(json.dumps(document), "category_id 12"), ("{", "as JSON"), ("{}", "has no 'images'")]
+    faults += [(clean.replace('"red"', "null"), "named None"), (clean.replace("[0, 4,", "[NaN, 4,"), "0.jpg has a box")]
+    for text, cause in faults:
         file.write_text(text)
         with pytest.raises(AVEError, match=cause):
             open_scenes(tmp_path)

@@ -59,7 +59,7 @@ def _read(file: Path, folders: list[Path]) -> AnnotatedFiles:
         images = sorted(document["images"], key=lambda image: image["file_name"])
         paths = [image["file_name"].replace("\\", "/") for image in images]
         categories = sorted(document["categories"], key=lambda category: int(category["id"]))
-        classes = [str(category["name"]).strip() for category in categories]
+        classes = [category["name"] for category in categories]
         rows = _rows(file, document["annotations"], images, categories)
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
         if isinstance(error, AVEError):

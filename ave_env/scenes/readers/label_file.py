@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ave_env.errors import AVEError
-from ave_env.scenes.class_names import LEADING_ID, WHOLE_NUMBER, Classes, from_names
+from ave_env.scenes.class_names import LEADING_ID, WHOLE_NUMBER, Classes, from_names, tidied
 from ave_env.scenes.images import is_image
 from ave_env.scenes.readers.devkit import devkit_ids, in_validation_order
 from ave_env.scenes.readers.request import read_lines
@@ -136,6 +136,7 @@ def _names_from_table(file: Path, lines: list[str], paths: Sequence[str]) -> lis
             raise AVEError(f"{file}, line {n + 1}: this could be {paths[index]} or {paths[twins[0]]}. Give its path.")
         if name.casefold() in MISSING:
             raise AVEError(f"{file}, line {n + 1}: {paths[index]} has no label ({name!r}).")
+        name = tidied(name, f"{file}, line {n + 1},")
         if names.setdefault(index, name) != name:
             raise AVEError(f"{file}, line {n + 1}: {paths[index]} is {name!r} here, but {names[index]!r} above.")
     if absent := [path for index, path in enumerate(paths) if index not in names]:

@@ -61,7 +61,7 @@ def _classes(file: Path, config: dict[str, Any]) -> list[str]:
         raise AVEError(f"{file} needs `names`: a list of classes, or a map from 0, 1, 2… with no gaps.")
     if config.get("nc", str(len(names))) != str(len(names)):
         raise AVEError(f"{file} says nc: {config['nc']}, but names {len(names)} classes.")
-    return [name.strip() for name in names]
+    return names
 
 
 def _from_config(file: Path, request: Request) -> AnnotatedFiles:

@@ -1,6 +1,6 @@
 """Tables and figures from a comparison's outcomes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -106,8 +106,8 @@ def tokens_needed(outcomes: Sequence[Outcome], target: float) -> list[Row]:
     return rows
 
 
-def per_scene(outcomes: Sequence[Outcome]) -> list[Row]:
-    return [
+def per_scene(outcomes: Sequence[Outcome]) -> Iterator[Row]:
+    return (
         {
             "model": outcome.model_label,
             "policy": outcome.entry.name,
@@ -120,7 +120,7 @@ def per_scene(outcomes: Sequence[Outcome]) -> list[Row]:
         }
         for outcome in outcomes
         for place, scene in enumerate(outcome.arrays["scene"].tolist())
-    ]
+    )
 
 
 def curves(outcomes: Sequence[Outcome], cost: str, cost_label: str) -> Figure:

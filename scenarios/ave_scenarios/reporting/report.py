@@ -1,7 +1,7 @@
 """A run's output folder."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from ave_env.errors import AVEError
 from ave_env.files import atomic, write_json, write_text
-from ave_scenarios.reporting.tables import Row, as_csv, as_latex, as_markdown, as_text
+from ave_scenarios.reporting.tables import Row, as_latex, as_markdown, as_text, write_csv
 
 UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
@@ -24,12 +24,13 @@ class Report:
         except OSError as error:
             raise AVEError(f"Can't write to {folder}: {error.strerror}. Choose another --out.") from None
 
-    def data(self, name: str, rows: Sequence[Row]) -> None:
-        """Rows for machines: NAME.csv. With none, an earlier run's file is removed."""
-        if rows:
-            self.text(f"{name}.csv", as_csv(rows))
-        else:
-            (self.folder / f"{name}.csv").unlink(missing_ok=True)
+    def data(self, name: str, rows: Iterable[Row]) -> None:
+        """Rows for machines: NAME.csv."""
+        with (
+            atomic(self.folder / f"{name}.csv") as partial,
+            partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+        ):
+            write_csv(file, rows)
 
     def table(self, name: str, rows: Sequence[Row], caption: str) -> None:
         """Rows for people: printed, and written as NAME.md and NAME.tex."""
@@ -41,6 +42,7 @@ class Report:
         for suffix in formats:
             with atomic(self.folder / f"{name}.{suffix}") as partial:
                 figure.savefig(partial, dpi=130, metadata=UNDATED.get(suffix))
+            figure.set_layout_engine("none")  # Laying out takes most of the time, and once is enough.
 
     def text(self, file: str, text: str) -> None:
         write_text(self.folder / file, text)

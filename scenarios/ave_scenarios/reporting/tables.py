@@ -1,10 +1,9 @@
 """Rows as CSV, Markdown, LaTeX or plain text. Whatever a user named a thing, it stays text."""
 
 import csv
-import io
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
 
 from tabulate import tabulate
 
@@ -23,12 +22,13 @@ def _csv_cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS) else value
 
 
-def as_csv(rows: Sequence[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_csv_cell, rows[0]))
-    writer.writerows([_csv_cell(row[column]) for column in rows[0]] for row in rows)
-    return text.getvalue()
+def write_csv(file: TextIO, rows: Iterable[Row]) -> None:
+    """A row at a time, as there may be one for each of a million scenes."""
+    writer = csv.writer(file, lineterminator="\n")
+    for number, row in enumerate(rows):
+        if number == 0:
+            writer.writerow(map(_csv_cell, row))
+        writer.writerow(map(_csv_cell, row.values()))
 
 
 def printable(text: Any) -> str:

@@ -1,0 +1,62 @@
+"""The examples and the README's Python run, and do what they say."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from helpers import ROOT, ave, class_folders, read_csv
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    monkeypatch.chdir(ROOT / "examples")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return run
+
+
+def test_own_policy_is_significantly_better(example, tmp_path):
+    flags = "--budgets", 16, "--limit", 60, "--out", tmp_path
+    assert ave("compare", "--data", "needle", "--policies", "grid,own_policy:Reddest", *flags) == 0
+    (row,) = read_csv(tmp_path / "differences.csv")
+    assert float(row["ci_low"]) > 40 and float(row["p"]) < 0.001
+
+
+def test_plain_pytorch_learns(example):
+    assert int(re.findall(r"(\d+)%", example("plain_pytorch.py", 70))[-1]) > 50
+
+
+def test_own_classifier_runs(example):
+    assert "update 10:" in example("own_classifier.py", 10)
+
+
+def test_own_parts_work_in_python_and_in_commands(example, tmp_path):
+    assert "score 1" in example("own_parts.py")
+    assert ave("compare", "--data", "own_parts:Swatches", "--model", "own_parts:MeanColour", "--out", tmp_path) == 0
+    assert {row["score"] for row in read_csv(tmp_path / "results.csv")} == {"100"}
+
+
+def test_own_classes_go_from_folders_to_a_comparison(model_path, tmp_path):
+    for split in ("train", "val"):
+        class_folders(tmp_path / "data" / split)
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    arguments = ROOT / "examples/own_classes.sh", tmp_path / "data", tmp_path, model_path, "64"
+    subprocess.run(["bash", *arguments], check=True, env=os.environ | path)
+    assert len(read_csv(tmp_path / "compare/results.csv")) == 6
+
+
+@pytest.mark.hub
+def test_the_readmes_python_runs(capsys):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
+    for block in blocks:
+        exec(block, {})
+    assert blocks and capsys.readouterr().out

@@ -1,0 +1,71 @@
+"""A file of each stored format, as a release wrote it. Never rewrite one: add a folder for a new format."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ave_agents import load_agent
+from ave_env import open_scenes
+from ave_env.files import read_json
+from elastic_model import load_model, load_observer
+from helpers import ROOT, assert_same, ave, read_csv
+
+STORED = ROOT / "tests/formats/1"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+TRAINING = "train-model --preset needle --data needle --width 8 --depth 1 --heads 1 --patch-size 2 --native-grid 4 "
+TRAINING += "--epochs 1 --epoch-size 8 --batch 4 --device cpu --precision float32"
+
+
+def tokens(patch_size):
+    patches = (np.arange(4 * patch_size**2 * 3) * 37 % 256).astype(np.uint8).reshape(1, 4, patch_size, patch_size, 3)
+    boxes = np.float32([[[0, 0, 1], [0.5, 0.25, 0.25], [0.1, 0.7, 0.05], [0.3, 0.3, 0.5]]])
+    return {"patches": patches, "boxes": boxes, "mask": np.ones((1, 4), bool)}
+
+
+@pytest.mark.parametrize("name", ["model", "head"])
+def test_a_model_gives_the_same_logits(name):
+    observer = load_observer(STORED / name)
+    assert_same(observer.observe(**tokens(observer.spec.patch_size)).logits, EXPECTED[name], 1e-3)
+
+
+@pytest.mark.hub
+def test_the_shipped_adapter_gives_the_same_logits():
+    assert_same(load_observer("elastic-vit-b-v1").observe(**tokens(16)).logits[0, :8], EXPECTED["adapter"], 1e-2)
+
+
+def test_an_agent_takes_the_same_action():
+    assert_same(load_agent(STORED / "agent").act(tokens(8)), EXPECTED["agent"], 1e-4)
+
+
+def test_a_checkpoint_resumes(tmp_path):
+    for file in STORED.glob("model/checkpoint*"):
+        shutil.copy(file, tmp_path)
+    assert ave(*TRAINING.split(), "--lr", 1, "--out", tmp_path) == 2  # so it is read, not passed over
+    assert ave(*TRAINING.split(), "--out", tmp_path) == 0
+    assert_same(load_model(tmp_path).state_dict(), load_model(STORED / "model").state_dict())
+
+
+def test_a_pack_opens():
+    pack = open_scenes(STORED / "pack")
+    found = [
+        [pack.name(n), pack.label(n), int(pack.image(n, 16).sum()), len(pack.objects(n))] for n in range(len(pack))
+    ]
+    assert found == EXPECTED["pack"]
+
+
+def test_an_episode_replays(tmp_path):
+    assert ave("view", "--replay", STORED / "episode.json", "--record", tmp_path / "a.gif") == 0
+    assert Image.open(tmp_path / "a.gif").n_frames == 3
+
+
+def test_a_run_repeats(tmp_path):
+    assert ave("compare", "--repeat", STORED / "run.json", "--out", tmp_path) == 0
+    for ours, theirs in zip(read_csv(tmp_path / "results.csv"), read_csv(STORED / "results.csv"), strict=True):
+        assert theirs.items() <= ours.items()
+
+
+def test_a_tuning_opens():
+    assert read_json(STORED / "tuning.json", "tuning", 1)["layouts"]["zoom at 16 tokens"] == 0.5

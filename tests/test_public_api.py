@@ -1,0 +1,74 @@
+"""What is promised to keep working. Add to these freely; never remove or rename."""
+
+import importlib
+import inspect
+import json
+from dataclasses import fields
+
+import pytest
+
+from ave_env.registration import ENVIRONMENTS
+from ave_env.simulator import KEYWORDS
+from ave_scenarios.cli import COMMANDS
+from helpers import ave
+
+NAMES = {
+    "ave_env": "AVEError Belief Layout Needle Observer ObserverSpec Perturbation SceneSource Transition "
+    "action_to_glimpse glimpse_to_action open_scenes",
+    "ave_env.wrappers": "NoisySensor PyramidActions VectorNoisySensor VectorPyramidActions",
+    "elastic_model": "ElasticViT ModelConfig from_timm load_model load_observer make_observer save_model",
+    "ave_agents": "Briefing Planner Policy TokenExtractor load_agent make_vec_env register_policy",
+}
+ARGUMENTS = {
+    "ave_env.open_scenes": "data split labels unlabelled",
+    "ave_env.action_to_glimpse": "actions glimpse_grid",
+    "ave_env.glimpse_to_action": "glimpses glimpse_grid",
+    "ave_env.Perturbation": "scale shake drop",
+    "ave_env.Needle": "split class_count distractors target similarity noise",
+    "ave_env.ObserverSpec": "name classes width patch_size scene_size native_grid resampling multi_label fingerprint",
+    "elastic_model.load_observer": "name device precision",
+    "elastic_model.make_observer": "model name device precision",
+    "ave_agents.make_vec_env": "id n_envs seed wrapper",
+}
+
+
+@pytest.mark.parametrize("module", NAMES)
+def test_the_public_names(module):
+    found = importlib.import_module(module)
+    assert found.__all__ == NAMES[module].split() and all(hasattr(found, name) for name in found.__all__)
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_the_public_arguments(name):
+    module, attribute = name.split(".")
+    promised = ARGUMENTS[name].split()
+    assert (
+        list(inspect.signature(getattr(importlib.import_module(module), attribute)).parameters)[: len(promised)]
+        == promised
+    )
+
+
+def test_the_ids_and_their_keywords():
+    assert {f"AVE/{name}-v0" for name in ("Photos", "ImageNet", "COCO", "Needle")} <= set(ENVIRONMENTS)
+    promised = (
+        "data model budget glimpse_grid observation reward stop resampling device render_mode token_price opening "
+    )
+    promised += "canvas_size precision fit scene_size patch_size tensors cache_bytes split labels unlabelled"
+    assert set(promised.split()) <= set(KEYWORDS)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help_and_the_shared_flags(command, capsys):
+    with pytest.raises(SystemExit) as stopped:
+        ave(command, "--help")
+    assert stopped.value.code == 0 and "--out" in capsys.readouterr().out
+    settings = importlib.import_module(f"ave_scenarios.{command.replace('-', '_')}.command").Settings
+    shared = {"seed", "out"} | ({"data", "split", "limit"} if command != "bench" else set())
+    assert shared <= {field.name for field in fields(settings)}
+
+
+def test_every_benchmark_runs(tmp_path):
+    assert ave("bench", "--quick", "--rounds", 1, "--device", "cpu", "--out", tmp_path) == 0
+    record = json.loads((tmp_path / "bench.json").read_text())
+    assert len({row["benchmark"] for row in record["rows"]}) >= 10 and record["scaling"]
+    assert all(row["rate"] > 0 for row in record["rows"])
