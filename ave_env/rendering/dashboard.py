@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pygame
 
 from ave_env.rendering import charts
-from ave_env.rendering.palette import DIM, TEXT
+from ave_env.rendering.palette import DIM
 from ave_env.rendering.pictures import draw_scene, draw_seen
 from ave_env.rendering.snapshot import TOP, Snapshot
 from ave_env.rendering.text import write
@@ -77,20 +77,8 @@ def draw_race(
     start = area.centerx - (len(lanes) * (width + GAP) - GAP) // 2
     for place, (name, snapshot) in enumerate(lanes):
         column = pygame.Rect(start + place * (width + GAP), area.y, width, area.height)
-        title = _take(column, line)
-        if snapshot.done:
-            title.width -= (
-                write(
-                    surface,
-                    charts.verdict(snapshot)[: 1 if snapshot.score in (0, 1) else None],
-                    title,
-                    size,
-                    TEXT,
-                    "midright",
-                ).width
-                + 6
-            )
-        write(surface, name, title, size)
+        mark = charts.verdict(snapshot)[: 1 if snapshot.score in (0, 1) else None]
+        write(surface, f"{mark} {name}" if snapshot.done else name, _take(column, line), size, align="center")
         if stacked:
             scene, canvas = (_take(column, side, 4).inflate(side - width, 0) for _ in range(2))
         else:

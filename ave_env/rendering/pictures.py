@@ -73,6 +73,8 @@ def draw_scene(
     for box in snapshot.boxes:
         pygame.draw.rect(surface, TEXT, placed(box, square), 1)
     for number, glimpse in enumerate(snapshot.glimpses, 1):
+        if np.isnan(glimpse).any():
+            continue
         colour = YELLOW if number == len(snapshot.glimpses) else SKY
         outline(surface, rect := placed(glimpse, square), colour)
         tags.append((rect, str(number), colour))

@@ -1,6 +1,8 @@
 """An environment's `render`: frames as arrays, or a window."""
 
 import os
+from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 import pygame
@@ -19,6 +21,14 @@ def as_array(surface: pygame.Surface) -> np.ndarray:
     return np.ascontiguousarray(pygame.surfarray.array3d(surface).swapaxes(0, 1))
 
 
+def _keep_llvms_apart() -> None:
+    """Mesa's OpenGL exports an LLVM, and Triton, which torch imports, crashes if it loads after that."""
+    if pygame.display.get_driver() == "x11":
+        os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")  # Drawing is in software anyway.
+    elif pygame.display.get_driver() == "wayland" and find_spec("triton"):
+        import_module("triton")
+
+
 def open_window(size: tuple[int, int], instead: str) -> pygame.Window:
     """A resizable window. With no display, an error that says what to do `instead`."""
     try:
@@ -26,6 +36,7 @@ def open_window(size: tuple[int, int], instead: str) -> pygame.Window:
         # SDL falls back on a driver that shows nothing; that is fine only if it was asked for.
         if pygame.display.get_driver() in ("offscreen", "dummy") and not os.environ.get("SDL_VIDEODRIVER"):
             raise pygame.error("no video driver")
+        _keep_llvms_apart()
         window = pygame.Window("AVE", size, resizable=True)
     except pygame.error:
         raise AVEError(f"There is no display to open a window on. {instead}") from None

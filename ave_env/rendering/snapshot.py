@@ -27,7 +27,7 @@ class Snapshot:
     objects: list[tuple[np.ndarray, str]]
     canvas: np.ndarray
     boxes: np.ndarray  # (T, 3)
-    glimpses: np.ndarray  # (K, 3), numbered in the picture
+    glimpses: np.ndarray  # (K, 3), numbered in the picture; NaN for a move whose patches form no glimpse
     attention: np.ndarray | None  # (T,)
     guesses: list[Guess]
     truth: str

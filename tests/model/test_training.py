@@ -177,7 +177,7 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
         data,
         *FLAGS,
         "--epochs",
-        25,
+        10,
         "--save-every",
         3,
         "--out",

@@ -1,6 +1,8 @@
 """The viewer, driven by synthetic events under SDL's dummy driver."""
 
 import json
+import shutil
+import subprocess
 import sys
 import threading
 import time
@@ -241,6 +243,21 @@ def test_record_needs_no_screen(folders, model_path, tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
 def test_with_no_display_it_points_to_record():
     script = "import os; from ave_scenarios.cli import main\n"
-    script += "for name in ('SDL_VIDEODRIVER', 'DISPLAY', 'WAYLAND_DISPLAY', 'XDG_RUNTIME_DIR'): os.environ.pop(name, 0)\nmain()"
+    script += "for name in ('SDL_VIDEODRIVER', 'DISPLAY', 'WAYLAND_DISPLAY', 'XDG_RUNTIME_DIR'):\n"
+    script += "    os.environ.pop(name, 0)\nmain()"
     output = python("-c", script, "view", status=2)
     assert "no display" in output and "--record" in output and "Traceback" not in output
+
+
+@pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
+def test_a_real_window_survives_loading_the_model_after_it_opens():
+    script = """
+import os, time; del os.environ["SDL_VIDEODRIVER"]
+from ave_scenarios.view.window import Settings, Viewer
+viewer = Viewer(Settings(data="needle"))
+while viewer.worker.busy or viewer.worker.fatal:
+    viewer.tick(), time.sleep(0.05)
+print(viewer.worker.state.model, viewer.close())
+"""
+    ran = subprocess.run(["xvfb-run", "-a", sys.executable, "-c", script], capture_output=True, text=True, timeout=200)
+    assert "needle-vit True" in ran.stdout, ran.stderr

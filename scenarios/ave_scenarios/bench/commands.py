@@ -5,6 +5,7 @@ import io
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -84,9 +85,12 @@ def startup(bench: Bench) -> Iterator[Case]:
 def viewer(bench: Bench) -> Iterator[Case]:
     """Frames of a 1100×800 window. A frame redraws everything only when the state has changed."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    import pygame
+
     from ave_scenarios.view.session import Session
     from ave_scenarios.view.settings import Settings as ViewSettings
-    from ave_scenarios.view.window import Viewer
+    from ave_scenarios.view.window import FRAME_RATE, Viewer
 
     save_model(inputs.vit_b(quick=True), model := bench.scratch / "viewer")
     window = Viewer(ViewSettings(model=str(model), policy="attention", device="cpu"))
@@ -96,20 +100,22 @@ def viewer(bench: Bench) -> Iterator[Case]:
         for command in commands:
             worker.send(command)
         while worker.busy:
-            window.tick()
+            time.sleep(0.01)
+        window.tick()
 
     def redraw() -> None:
         worker.state = replace(worker.state)
         window.tick()
 
     def while_thinking() -> None:
+        """Paced as the window is, since a loop that never sleeps would starve the worker."""
         if not worker.busy:
-            worker.send(
-                lambda _: thinker.observe(np.zeros((1, 48, 16, 16, 3), np.uint8), boxes, np.ones((1, 48), bool))
-            )
+            worker.send(lambda _: thinker.observe(patches, boxes, np.ones((1, 48), bool)))
         window.tick()
+        clock.tick(4 * FRAME_RATE)
 
-    thinker, boxes = make_observer(inputs.vit_b(bench.quick)), inputs.glimpse_boxes(1, 48, bench.seed)
+    thinker, clock = make_observer(inputs.vit_b(bench.quick)), pygame.time.Clock()
+    patches, boxes = np.zeros((1, 48, 16, 16, 3), np.uint8), inputs.glimpse_boxes(1, 48, bench.seed)
     try:
         settle(*[Session.step] * 11)
         for name, frame in (("full redraw", redraw), ("aiming while ViT-B runs", while_thinking)):

@@ -1,5 +1,6 @@
 """The viewer's commands. They run the model, so the window calls them from a worker thread."""
 
+import math
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -138,7 +139,10 @@ class Session:
                 del lane.moves[-1], lane.snapshots[-1]
 
     def go(self, by: int) -> None:
-        self.scene, self.replayed = (self.scene + by) % len(self.stage.world.source), None
+        total = len(self.stage.world.source)
+        if self.blind:  # Neighbours in a folder share a class, so stride far, in a way that still visits all.
+            by *= next(stride for stride in count(round(0.618 * total)) if math.gcd(stride, total) == 1)
+        self.scene, self.replayed = (self.scene + by) % total, None
         self.restart()
 
     def _watch(self, names: list[str]) -> None:

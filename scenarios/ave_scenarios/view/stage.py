@@ -49,7 +49,7 @@ class Stage:
         self.env.reset(options={"scene": scene})
         for action in glimpse_to_action(np.concatenate([np.zeros((0, 3)), *moves]), 1):
             self.env.step(action)
-        glimpses = [glimpse for move in moves if (glimpse := _as_glimpse(move)) is not None]
+        glimpses = [_as_glimpse(move) for move in moves]
         snapshot = take_snapshot(self.episodes, 0, earlier, np.array(glimpses).reshape(-1, 3))
         return replace(snapshot, done=last)
 
@@ -71,7 +71,7 @@ class Stage:
         return f"{policy} (privileged)" if self.roster[policy].privileged else policy
 
 
-def _as_glimpse(move: Move) -> np.ndarray | None:
-    """The glimpse that these patches tile, if they do."""
+def _as_glimpse(move: Move) -> np.ndarray:
+    """The glimpse that these patches tile, or NaN if they tile none."""
     glimpse, grid = around(move), round(len(move) ** 0.5)
-    return glimpse if grid**2 == len(move) and np.allclose(split(glimpse, grid), move, atol=1e-4) else None
+    return glimpse if grid**2 == len(move) and np.allclose(split(glimpse, grid), move, atol=1e-4) else np.full(3, np.nan)
