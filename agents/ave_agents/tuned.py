@@ -31,7 +31,7 @@ SHIPPED = Path(__file__).parent / "shipped"
 FORMAT = 1
 SCENES = 200
 """Held-out scenes to tune on; five times as many where they are generated, and so cheap."""
-SIDES = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
+SIDES = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
 MOVES = 24
 
 Score = Callable[[np.ndarray], float]
@@ -146,7 +146,7 @@ def best_sequence(count: int, grid: int, score: Score) -> np.ndarray:
 def _starts(count: int) -> list[np.ndarray]:
     """A tiling of a central crop, with the glimpses left over nested around the centre."""
     starts = []
-    for side in SIDES[::2] + SIDES[3:4]:
+    for side in (1.0, 0.8, 0.7, 0.6, 0.5):
         for across in sorted({math.isqrt(count), math.isqrt(count - 1), 0}):
             tiles = within(unit_grid(across), layouts.zoom(1, side)) if across else np.zeros((0, 3), np.float32)
             nested = np.geomspace(min(1, side + 0.15), 0.45 * side, count - across**2)

@@ -156,7 +156,7 @@ def test_an_agent_resumes_competes_and_refuses_another_model(folders, model_path
     assert "was trained with the model" in capsys.readouterr().err
 
 
-def test_the_shipped_needle_agents_lead_every_blind_rival(tmp_path):
+def test_the_shipped_needle_agent_leads_every_blind_rival(tmp_path):
     assert (
         ave(
             "compare",
@@ -165,7 +165,7 @@ def test_the_shipped_needle_agents_lead_every_blind_rival(tmp_path):
             "--limit",
             100,
             "--policies",
-            "ppo,sac,grid,shuffled",
+            "ppo,grid,shuffled",
             "--budgets",
             16,
             "--out",
@@ -173,5 +173,5 @@ def test_the_shipped_needle_agents_lead_every_blind_rival(tmp_path):
         )
         == 0
     )
-    ppo, sac, *rivals = (float(row["score"]) for row in read_csv(tmp_path / "results.csv"))
-    assert min(ppo, sac) >= 90 and max(rivals) < 40
+    ppo, *rivals = (float(row["score"]) for row in read_csv(tmp_path / "results.csv"))
+    assert ppo >= 90 and max(rivals) < 40

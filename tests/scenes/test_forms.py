@@ -107,10 +107,12 @@ def test_splits_are_chosen_and_litter_is_ignored(tmp_path):
         open_scenes(tmp_path, "test")
 
 
-def test_a_class_called_train_is_not_a_split(tmp_path):
-    for name in ("bus", "train"):
+@pytest.mark.parametrize("classes", [("bus", "train"), ("control", "test")])
+def test_a_class_named_like_a_split_or_beside_an_archive_stays_a_class(tmp_path, classes):
+    for name in classes:
         save(tmp_path / name / "0.PNG", noise())
-    assert open_scenes(tmp_path, "train").classes == ("bus", "train")
+    (tmp_path / f"{classes[0]}.tar").touch()
+    assert open_scenes(tmp_path, "train").classes == open_scenes(tmp_path).classes == classes
 
 
 def test_classes_match_by_name_not_by_rank(tmp_path, observer):

@@ -11,7 +11,7 @@ from ave_env.scenes.images import EXTENSIONS, is_image
 from ave_env.scenes.listing import Listing, list_images, subfolders
 from ave_env.scenes.readers.devkit import GROUND_TRUTH, VALIDATION_NAME
 from ave_env.scenes.readers.label_file import read_labels
-from ave_env.scenes.readers.request import ANY_SPLIT, Request, split_in
+from ave_env.scenes.readers.request import ANY_SPLIT, Request, holds_images, split_in
 
 KAGGLE = ("ilsvrc", "data", "cls-loc")
 VALIDATION_LABELS = (
@@ -56,8 +56,8 @@ def _split_folder(request: Request) -> Path:
     inside = subfolders(folder)
     splits = {name.removeprefix("ilsvrc2012_img_"): path for name, path in inside.items()}
     splits = {name: path for name, path in splits.items() if name in ANY_SPLIT or name == request.split}
-    # `train` beside `bus` and `car` is a class, not a split.
-    only_a_class = set(splits) == {"train"} and len(inside) > 1 and not subfolders(splits["train"])
+    # `train` beside `bus`, or `test` beside `control`, is a class and not a split.
+    only_a_class = len(splits) == 1 < len(inside) and all(map(holds_images, inside.values()))
     return request.pick(splits) if splits and not only_a_class else folder
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -44,10 +45,11 @@ class Request(NamedTuple):
         for _ in range(3):
             if len(folders) > 64:  # class folders, which would be slow to search
                 break
-            entries = sorted(entry for folder in folders for entry in _few_entries(folder))
-            if found := [entry for entry in entries if entry.name.lower().endswith(suffixes)]:
-                return self._of_split(found)
+            entries = sorted(e for f in folders if not holds_images(f) for e in f.iterdir() if visible(e.name))
             folders = [entry for entry in entries if entry.is_dir()]
+            if found := [entry for entry in entries if entry.name.lower().endswith(suffixes)]:
+                # Archives often stay beside the folders that they were unpacked to.
+                return [] if any(map(holds_images, folders)) else self._of_split(found)
         return []
 
     def _of_split(self, files: list[Path]) -> list[Path]:
@@ -58,17 +60,11 @@ class Request(NamedTuple):
         return self.pick(by_split) if by_split else files
 
 
-def _few_entries(folder: Path) -> list[Path]:
-    """A folder's visible entries; none if it holds images, as it is then no folder of shards."""
-    entries, images = [], 0
+def holds_images(folder: Path) -> bool:
+    """Whether it is mostly images, judging by its first entries; a data set's cover picture doesn't count."""
     with os.scandir(folder) as found:
-        for entry in found:
-            images += is_image(entry.name)
-            if images > 8:
-                return []
-            if visible(entry.name):
-                entries.append(Path(entry.path))
-    return entries
+        names = [entry.name for entry in islice(found, 50) if visible(entry.name)]
+    return 2 * sum(map(is_image, names)) > len(names)
 
 
 def split_in(name: str) -> str | None:

@@ -38,5 +38,5 @@ def diagram(names: Sequence[str], ranks: np.ndarray, difference: float, conditio
     axes.annotate(f"critical difference {difference:.2f}", (1, -0.8), xytext=(0, 6), textcoords="offset points")
     axes.set_yticks(np.arange(count), [shortened(names[index], 36) for index in order])
     axes.set(ylim=(count - 0.4, -1.7), xlim=(0.9, max(count, 1 + difference) + 0.1), xticks=range(1, count + 1))
-    axes.set_xlabel(f"Mean rank over {conditions} conditions (1 is best). A bar joins those not told apart.")
+    axes.set_xlabel(f"Mean rank over {conditions} conditions (1 is best).\nA bar joins those not told apart.")
     return figure
