@@ -73,9 +73,9 @@ class Swin(nn.Module):
     def __init__(self, config: ModelConfig, **architecture: Any) -> None:
         super().__init__()
         self.config, size = config, config.native_grid * config.patch_size
-        self.swin: Any = SwinTransformer(size, num_classes=len(config.classes), **architecture)
-        grid = self.swin.patch_embed.grid_size[0]
-        self.positions = nn.ModuleDict({n: position_code(n, self.swin.embed_dim, grid) for n in config.positions})
+        swin: Any = SwinTransformer(size, num_classes=len(config.classes), **architecture)
+        self.swin, grid = swin, swin.patch_embed.grid_size[0]
+        self.positions = nn.ModuleDict({name: position_code(name, swin.embed_dim, grid) for name in config.positions})
         self.cells: Tensor
         self.register_buffer("cells", torch.from_numpy(unit_grid(grid)), persistent=False)
 

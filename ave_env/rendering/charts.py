@@ -68,4 +68,5 @@ def draw_curve(surface: pygame.Surface, rect: pygame.Rect, snapshot: Snapshot, s
 def verdict(snapshot: Snapshot) -> str:
     if snapshot.score is None:
         return "no answer"
-    return "✓ right" if snapshot.score == 1 else "✗ wrong" if snapshot.score == 0 else f"AP {snapshot.score:.0%}"
+    right, wrong = ("✓ agrees", "✗ differs") if snapshot.by_agreement else ("✓ right", "✗ wrong")
+    return right if snapshot.score == 1 else wrong if snapshot.score == 0 else f"AP {snapshot.score:.0%}"

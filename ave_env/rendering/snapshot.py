@@ -31,6 +31,7 @@ class Snapshot:
     attention: np.ndarray | None  # (T,)
     guesses: list[Guess]
     truth: str
+    by_agreement: bool
     score: float | None
     curve: tuple[tuple[int, float], ...]
     """(tokens, confidence) so far."""
@@ -76,6 +77,7 @@ def take_snapshot(
         attention=attention,
         guesses=guesses,
         truth=f"{title}: {', '.join(_name(classes, index) for index in true) or 'none'}",
+        by_agreement=world.by_agreement,
         score=score,
         curve=curve,
         spent=spent,

@@ -74,4 +74,6 @@ class Stage:
 def _as_glimpse(move: Move) -> np.ndarray:
     """The glimpse that these patches tile, or NaN if they tile none."""
     glimpse, grid = around(move), round(len(move) ** 0.5)
-    return glimpse if grid**2 == len(move) and np.allclose(split(glimpse, grid), move, atol=1e-4) else np.full(3, np.nan)
+    return (
+        glimpse if grid**2 == len(move) and np.allclose(split(glimpse, grid), move, atol=1e-4) else np.full(3, np.nan)
+    )
