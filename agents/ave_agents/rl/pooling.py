@@ -41,10 +41,6 @@ class TokenPool(nn.Module):
         nn.init.normal_(self.place.weight, std=0.02)
 
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
-        return self.attend(observation)[0]
-
-    def attend(self, observation: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        """The features (B, F), each head's weights (B, heads, items), and the items' centres (B, items, 2)."""
         used = max(1, int(observation["mask"].any(0).cumsum(0).argmax()) + 1)
         mask, boxes = observation["mask"][:, :used].bool(), observation["boxes"][:, :used]
         zoom = -torch.log2(boxes[..., 2:].clamp(min=1 / 64)) / 2 - 1
@@ -64,7 +60,7 @@ class TokenPool(nn.Module):
         progress = torch.cat([(tokens == 0).float(), torch.log2(tokens.clamp(4, 64) / 8), sure], -1)
         mixed = self.mix(torch.cat([torch.cat([what, xy, scale, 2 * spread], -1).flatten(1), progress], -1))
         pointer = xy[:, 0].clamp(-0.98, 0.98).atanh() if self.shape.squashed else xy[:, 0]
-        return torch.cat([pointer, mixed], -1), weights, middles.flatten(1, 2)
+        return torch.cat([pointer, mixed], -1)
 
     def _items(self, observation: dict[str, Tensor], boxes: Tensor, used: int) -> tuple[Tensor, Tensor]:
         """What each item holds, and its centre from -1 to 1."""
