@@ -1,6 +1,6 @@
 """The one exception for a user's mistake, and the checks that raise it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral
 
@@ -29,3 +29,14 @@ def require_between(what: str, value: float, low: float, high: float = float("in
     if not low <= value <= high or value == float("inf"):
         span = f"a finite number of at least {low:g}" if high == float("inf") else f"from {low:g} to {high:g}"
         raise AVEError(f"{what} must be {span}, not {value!r}.")
+
+
+def flag(name: str) -> str:
+    """A setting's name as the command line spells it."""
+    return f"--{name.replace('_', '-')}"
+
+
+def require_each(check: Callable[..., None], settings: object, names: Iterable[str], *bounds: float) -> None:
+    """Apply `require_count` or `require_between` to these settings, naming each by its flag."""
+    for name in names:
+        check(flag(name), getattr(settings, name), *bounds)

@@ -11,7 +11,7 @@ import torch
 
 from ave_env import layouts
 from ave_env.arrays import resolve_device
-from ave_env.errors import require_between, require_count
+from ave_env.errors import require_between, require_count, require_each
 from ave_env.progress import progress
 from ave_env.scenes.source import SceneSource, load_scene
 from ave_env.scenes.splits import hold_out
@@ -56,10 +56,8 @@ class AdaptSettings:
     """The arithmetic of the frozen layers; the adapter is always kept in float32."""
 
     def __post_init__(self) -> None:
-        for name in ("steps", "batch", "rank", "save_every", "tune_every"):
-            require_count(f"--{name.replace('_', '-')}", getattr(self, name))
-        for name in ("blocks", "registers", "seed"):
-            require_count(f"--{name}", getattr(self, name), low=0)
+        require_each(require_count, self, ("steps", "batch", "rank", "save_every", "tune_every"))
+        require_each(require_count, self, ("blocks", "registers", "seed"), 0)
         require_between("--lr", self.lr, 0)
         require_between("--weight-decay", self.weight_decay, 0)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ave_env.boxes import MAX_BUDGET
-from ave_env.errors import AVEError, require_between, require_count
+from ave_env.errors import AVEError, require_between, require_count, require_each
 from elastic_model.config import ModelConfig
 
 
@@ -82,14 +82,10 @@ class Recipe:
 
     def __post_init__(self) -> None:
         sizes = ("width", "depth", "heads", "patch_size", "scene_size", "native_grid")
-        for name in (*sizes, "epochs", "repeats", "save_every"):
-            require_count(f"--{name.replace('_', '-')}", getattr(self, name))
-        for name in ("finetune_epochs", "seed"):
-            require_count(f"--{name.replace('_', '-')}", getattr(self, name), low=0)
-        for name in ("elastic_share", "smoothing", "min_crop", "colour_jitter"):
-            require_between(f"--{name.replace('_', '-')}", getattr(self, name), 0, 1)
-        for name in ("lr", "weight_decay", "mixup", "patchmix", "warmup_epochs"):
-            require_between(f"--{name.replace('_', '-')}", getattr(self, name), 0)
+        require_each(require_count, self, (*sizes, "epochs", "repeats", "save_every"))
+        require_each(require_count, self, ("finetune_epochs", "seed"), 0)
+        require_each(require_between, self, ("elastic_share", "smoothing", "min_crop", "colour_jitter"), 0, 1)
+        require_each(require_between, self, ("lr", "weight_decay", "mixup", "patchmix", "warmup_epochs"), 0)
         require_between("--drop-path", self.drop_path, 0, 0.9)
         require_count("--micro-batch", self.micro_batch, low=2)
         if self.batch < 2 or self.batch % 2:

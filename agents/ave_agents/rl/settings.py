@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ave_env.errors import require_between, require_count
+from ave_env.errors import require_between, require_count, require_each
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,7 @@ class AgentSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("steps", "n_envs", "rollout", "reuse", "tune_every"):
-            require_count(f"--{name.replace('_', '-')}", getattr(self, name))
+        require_each(require_count, self, ("steps", "n_envs", "rollout", "reuse", "tune_every"))
         require_count("--batch", self.batch, low=2)
         require_between("--lr", self.lr, 0)
         require_between("--gamma", self.gamma, 0, 1)

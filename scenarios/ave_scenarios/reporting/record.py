@@ -8,7 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from ave_env.errors import AVEError
+from ave_env.errors import AVEError, flag
 from ave_env.files import read_json
 from ave_env.plugins import names_code
 
@@ -62,9 +62,9 @@ def recorded_settings(path: str | Path, command: str, kind: Any, arguments: Sequ
     for field in fields(kind):
         if field.name in record["settings"]:
             value = record["settings"][field.name]
-            flag = f"--{field.name.replace('_', '-')}"
-            if names_code(value) and not any(argument.partition("=")[0] == flag for argument in arguments):
-                raise AVEError(f"{path} names code, which a file may not run. If you trust it, add {flag} {value}")
+            option = flag(field.name)
+            if names_code(value) and not any(argument.partition("=")[0] == option for argument in arguments):
+                raise AVEError(f"{path} names code, which a file may not run. If you trust it, add {option} {value}")
             is_path = isinstance(value, str) and "Path" in str(field.type)
             values[field.name] = Path(value) if is_path else tuple(value) if isinstance(value, list) else value
     return values | {"out": Path(f"{values['out']}-repeat")}
