@@ -19,7 +19,7 @@ from elastic_model.loading import load_vit
 from elastic_model.observers import ViTObserver
 from elastic_model.precision import Precision, autocast, resolve_precision
 from elastic_model.saving import write_model
-from elastic_model.training.adapter import adapter_tensors, is_factor, trainable, with_adapter
+from elastic_model.training.adapter import adapter_tensors, is_factor, load_adapter, trainable, with_adapter
 from elastic_model.training.checkpoint import Checkpoint, deciding
 from elastic_model.training.distil import WHOLE, Example, distillation_losses, draw_example
 from elastic_model.training.schedule import set_rate, warm_cosine
@@ -32,12 +32,12 @@ LONG = 64
 
 @dataclass(frozen=True)
 class AdaptSettings:
-    """The defaults made the shipped `elastic-vit-b`."""
-
     model: str = "vit-b"
     """The ViT to adapt: vit-b, a timm model's name, or a path."""
     out: Path = Path("runs/adapt")
     """The folder for the model and its checkpoint. Run again to resume."""
+    start: Path | None = None
+    """Go on from this adapter, of the same shape, with a new schedule or new photographs."""
     steps: int = 540
     batch: int = 16
     lr: float = 6e-4
@@ -47,6 +47,8 @@ class AdaptSettings:
     blocks: int = 6
     """How many of the first blocks get a low-rank change."""
     registers: int = 4
+    plain_share: float = 0.03
+    """The share of scenes shown as the plain grid, which keeps the full view as it was."""
     save_every: int = 20
     tune_every: int = 270
     """Steps between scores on the held-out scenes."""
@@ -59,6 +61,7 @@ class AdaptSettings:
         require_each(require_count, self, ("steps", "batch", "rank", "save_every", "tune_every"))
         require_each(require_count, self, ("blocks", "registers", "seed"), 0)
         require_between("--lr", self.lr, 0)
+        require_between("--plain-share", self.plain_share, 0, 1)
         require_between("--weight-decay", self.weight_decay, 0)
 
 
@@ -69,6 +72,7 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
     torch.manual_seed(settings.seed)
     student = with_adapter(base.model, settings.rank, settings.blocks, settings.registers, precision).to(device)
     config, parameters = student.config, trainable(student)
+    start = settings.start and load_adapter(student, settings.start, base)
     views = TeacherViews(ViTObserver(base, device, precision), source)
     fitting, tuning = hold_out(source)
     spread = views.spread(
@@ -86,7 +90,8 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
         {"params": others, "weight_decay": 0.0},
     ]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-    identity = deciding(settings, AdaptSettings, model=base.fingerprint, data=source.fingerprint(), precision=precision)
+    resolved = {"model": base.fingerprint, "start": start, "data": source.fingerprint(), "precision": precision}
+    identity = deciding(settings, AdaptSettings, **resolved)
     checkpoint = Checkpoint(settings.out, identity, parameters, [optimizer])
 
     first = checkpoint.restore()
@@ -95,7 +100,7 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
     for step in bar:
         rng = np.random.default_rng([settings.seed, step])
         indices = [fitting.original(int(i)) for i in rng.integers(len(fitting), size=settings.batch)]
-        examples = [draw_example(pixels(index), views[index], config.native_grid, rng) for index in indices]
+        examples = [draw_example(pixels(i), views[i], config.native_grid, settings.plain_share, rng) for i in indices]
         loss = 0.0
         for group in (
             [e for e in examples if len(e.boxes) <= LONG],

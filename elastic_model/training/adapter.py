@@ -1,12 +1,16 @@
 """A frozen ViT with the few trainable parts that make it elastic."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from ave_env.errors import AVEError
+from elastic_model.bundle import load_bundle
 from elastic_model.positions import ProjectedCornerCode
 from elastic_model.precision import freeze_linears
+from elastic_model.saving import NamedModel
 from elastic_model.vit import ElasticViT, with_weights
 
 BLOCK_LAYERS = ("attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2")
@@ -60,3 +64,14 @@ def is_factor(name: str) -> bool:
 def adapter_tensors(model: ElasticViT) -> dict[str, Tensor]:
     """The adapter as it is stored: the large factors in half precision."""
     return {name: tensor.detach().half() if is_factor(name) else tensor for name, tensor in trainable(model).items()}
+
+
+def load_adapter(model: ElasticViT, folder: Path, base: NamedModel) -> str:
+    """Copy a saved adapter of `base` into `model`, and return its checksum."""
+    record, tensors = load_bundle(folder, "model")
+    if not record["base"] or record["base"]["fingerprint"] != base.fingerprint:
+        raise AVEError(f"{folder} does not hold an adapter of {base.name}, so a run can't start from it.")
+    if {name: p.shape for name, p in trainable(model).items()} != {name: t.shape for name, t in tensors.items()}:
+        raise AVEError(f"The adapter in {folder} was made with another --rank, --blocks or --registers.")
+    model.load_state_dict(tensors, strict=False)
+    return record["sha256"][:16]

@@ -17,7 +17,6 @@ from elastic_model.vit import ElasticViT
 TEMPERATURE = 2.0
 WEIGHTS = {"divergence": 0.5, "summary": 3.0, "tokens": 3.0, "inner": 9.0}
 """With few photographs, a student soon learns each one's logits by heart. Its inner tokens it must earn."""
-PLAIN_SHARE = 0.03
 COUNTS = {(4, 15): 0.15, (16, 24): 0.38, (25, 48): 0.29, (49, 99): 0.15, (100, 256): 0.03}
 """The share of each range of budgets, among the scenes that aren't shown as the plain grid."""
 WHOLE = np.array([[0, 0], [1, 1]], np.float32)
@@ -30,8 +29,10 @@ class Example(NamedTuple):
     teacher: np.ndarray  # from TeacherViews
 
 
-def draw_example(pixels: np.ndarray, teacher: np.ndarray, native: int, rng: np.random.Generator) -> Example:
-    if rng.random() < PLAIN_SHARE:
+def draw_example(
+    pixels: np.ndarray, teacher: np.ndarray, native: int, plain_share: float, rng: np.random.Generator
+) -> Example:
+    if rng.random() < plain_share:
         # Left as the teacher saw it, so that the target is exact and the full view stays put.
         return Example(pixels, unit_grid(native), WHOLE, teacher)
     size = np.array(pixels.shape[1::-1])

@@ -9,6 +9,7 @@ from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor, nn
 
+from ave_agents.rl.critic import AimingPolicy
 from ave_agents.rl.extractor import TokenExtractor
 from ave_agents.rl.pooling import POINTER, TokenPool
 from ave_agents.rl.settings import AgentSettings
@@ -60,7 +61,8 @@ def make_learner(settings: AgentSettings, envs: VecEnv, device: str) -> Learner:
         _start_as_pointer(actor.action_net, actor.log_std)
         return Learner(ppo, actor.features_extractor.pool, actor.action_net, actor.state_dict(), [actor.optimizer])
     if settings.algorithm == "sac":
-        network |= {"net_arch": {"pi": [], "qf": [128, 128]}}
+        network |= {"net_arch": {"pi": [], "qf": []}}
+        common["policy"] = AimingPolicy
         sac: Any = SAC(**common, **replay, tau=0.02, ent_coef="auto_0.03", target_entropy=-3.0, policy_kwargs=network)
         _start_as_pointer(sac.actor.mu, sac.actor.log_std.bias)
         nn.init.zeros_(sac.actor.log_std.weight)

@@ -40,9 +40,9 @@ def _row_group(file: Path, modified: int, group: int, column: str) -> Any:
     return images.field("bytes") if hasattr(images, "field") else images
 
 
-# A row group is read whole. Those of small images are all kept; those of photographs take megabytes each.
-SMALL_GROUP = 512 * 1024
-_small_group, _large_group = lru_cache(1024)(_row_group), lru_cache(16)(_row_group)
+# A row group is read whole, so a shuffled pass rereads it for each image, unless all of them can be kept.
+MOST_KEPT_BYTES = 512 * 2**20
+_kept_group, _recent_group = lru_cache(8192)(_row_group), lru_cache(16)(_row_group)
 
 
 class ParquetScenes(SceneSource):
@@ -53,13 +53,15 @@ class ParquetScenes(SceneSource):
         if len(images) != 1:
             raise AVEError(f"{files[0]} needs exactly one column of encoded images, and has {len(images)}.")
         self.column = images[0]
-        self.groups: list[tuple[Path, int, int, bool]] = []
-        counts = []
+        self.groups: list[tuple[Path, int, int]] = []
+        counts, size = [], 0
         for file in self.files:
             metadata, modified = _open(file).metadata, file.stat().st_mtime_ns
             for number, group in ((n, metadata.row_group(n)) for n in range(metadata.num_row_groups)):
-                self.groups.append((file, modified, number, group.total_byte_size <= SMALL_GROUP))
+                self.groups.append((file, modified, number))
                 counts.append(group.num_rows)
+                size += group.total_byte_size
+        self.kept = size <= MOST_KEPT_BYTES
         self.starts = np.cumsum([0, *counts])
         self.labels, self.classes = (None, None) if unlabelled else self._labels(schema)
         self.labelled = "none" if self.labels is None else "single"
@@ -92,8 +94,8 @@ class ParquetScenes(SceneSource):
 
     def image(self, index: int, size: int) -> np.ndarray:
         group = int(np.searchsorted(self.starts, index, side="right")) - 1
-        *where, small = self.groups[group]
-        data = (_small_group if small else _large_group)(*where, self.column)[index - int(self.starts[group])].as_py()
+        where = self.groups[group]
+        data = (_kept_group if self.kept else _recent_group)(*where, self.column)[index - int(self.starts[group])].as_py()
         if data is None:
             raise BrokenSceneError(f"Can't read {self.name(index)} of {where[0]}: it holds no image bytes.")
         return decode(data, size, f"{self.name(index)} of {where[0]}")
