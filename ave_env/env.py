@@ -33,10 +33,7 @@ class GlimpseEnv(gym.Env):
 
     def __init__(self, **keywords: Any) -> None:
         self.simulator = Simulator(1, **keywords)
-        self.observation_space, self.action_space = (
-            self.simulator.observation_space,
-            self.simulator.action_space,
-        )
+        self.observation_space, self.action_space = (self.simulator.observation_space, self.simulator.action_space)
         self.render_mode = self.simulator.render_mode
         self.scenes = self.simulator.world.source
         self._rows = self.simulator.episodes.everyone

@@ -12,12 +12,7 @@ from ave_env.scenes.source import SceneSource, Subset
 TRANSFER = "Fit a head to these classes with `ave transfer`, or pass --unlabelled to score by agreement."
 
 # Pascal VOC's and Darknet's spellings of COCO's classes.
-SYNONYMS = {
-    "aeroplane": "airplane",
-    "motorbike": "motorcycle",
-    "sofa": "couch",
-    "tvmonitor": "tv",
-}
+SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 
 def _plain(name: str) -> str:

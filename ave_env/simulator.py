@@ -21,16 +21,7 @@ DATA_KEYWORDS = ("split", "labels", "unlabelled")
 WORLD_KEYWORDS = ("resampling", "fit", "scene_size", "patch_size", "device", "tensors", "cache_bytes")
 RULE_KEYWORDS = tuple(field.name for field in fields(Rules))
 IDS = {"top1": "AVE/ImageNet-v0", "mAP": "AVE/COCO-v0", "agreement": "AVE/Photos-v0"}
-KEYWORDS = (
-    "data",
-    "model",
-    "precision",
-    "render_mode",
-    "metric",
-    *RULE_KEYWORDS,
-    *WORLD_KEYWORDS,
-    *DATA_KEYWORDS,
-)
+KEYWORDS = ("data", "model", "precision", "render_mode", "metric", *RULE_KEYWORDS, *WORLD_KEYWORDS, *DATA_KEYWORDS)
 
 
 class Simulator:

@@ -94,12 +94,7 @@ class GlimpseVectorEnv(VectorEnv):
         for place, row in enumerate(rows.tolist()):
             observations[row] = select(last, place)
         info = self.simulator.info(rows)
-        return {
-            "final_obs": observations,
-            "_final_obs": ended.copy(),
-            "final_info": info,
-            "_final_info": ended.copy(),
-        }
+        return {"final_obs": observations, "_final_obs": ended.copy(), "final_info": info, "_final_info": ended.copy()}
 
     def _observation(self) -> Observation:
         if self.render_mode == "human":

@@ -5,12 +5,4 @@ from elastic_model.loading import load_model, load_observer, make_observer, save
 from elastic_model.pretrained import from_timm
 from elastic_model.vit import ElasticViT
 
-__all__ = [
-    "ElasticViT",
-    "ModelConfig",
-    "from_timm",
-    "load_model",
-    "load_observer",
-    "make_observer",
-    "save_model",
-]
+__all__ = ["ElasticViT", "ModelConfig", "from_timm", "load_model", "load_observer", "make_observer", "save_model"]

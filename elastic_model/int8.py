@@ -29,19 +29,7 @@ class _Product:
         step = torch.maximum(high, -low).clamp_(min=1e-30) / 127
         levels = torch.addcmul(_MIDDLE, rows, 1 / step).to(torch.uint8)
         product = torch.ops.onednn.qlinear_pointwise(
-            levels,
-            1.0,
-            128,
-            self.packed,
-            self.scales,
-            self.zero_points,
-            None,
-            1.0,
-            0,
-            torch.float32,
-            "none",
-            [],
-            "",
+            levels, 1.0, 128, self.packed, self.scales, self.zero_points, None, 1.0, 0, torch.float32, "none", [], ""
         )
         return product.mul_(step).unflatten(0, x.shape[:-1])
 

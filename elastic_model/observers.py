@@ -43,11 +43,7 @@ class ViTObserver(Frozen):
 
     @torch.no_grad()
     def observe(self, patches: Array, boxes: Array, mask: Array, *, tokens: bool = False) -> Belief:
-        patches, boxes, mask = (
-            on_device(patches, self.device),
-            on_device(boxes, self.device),
-            on_device(mask, "cpu"),
-        )
+        patches, boxes, mask = (on_device(patches, self.device), on_device(boxes, self.device), on_device(mask, "cpu"))
         elements = (int(mask.sum()) + len(mask)) * self.config.width
         passes = min(len(mask), -(-elements // (CPU_PASS_ELEMENTS if self.device == "cpu" else GPU_PASS_ELEMENTS)))
         chunks = zip(*(array.tensor_split(passes) for array in (patches, boxes, mask)), strict=True)

@@ -47,11 +47,7 @@ def merged(base: dict[str, Tensor], changes: dict[str, Tensor]) -> dict[str, Ten
 
 
 def write_model(
-    folder: Path,
-    config: ModelConfig,
-    tensors: dict[str, Tensor],
-    base: NamedModel | None,
-    made_by: dict[str, Any],
+    folder: Path, config: ModelConfig, tensors: dict[str, Tensor], base: NamedModel | None, made_by: dict[str, Any]
 ) -> None:
     """Save whole weights or, given a `base`, changes to it. A base known only by its path is copied in."""
     if base and not base.lasting_name:

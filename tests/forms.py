@@ -146,34 +146,12 @@ def packed(root):
 
 
 IMAGENET_FORMS = [
-    *(
-        wordnet_folders,
-        numbered_folders,
-        split_root,
-        kaggle,
-        kaggle_val,
-        flat_with_solution,
-        flat_with_val_txt,
-    ),
-    *(
-        flat_with_devkit,
-        flat_with_devkit_archive,
-        parquet,
-        parquet_subset,
-        webdataset,
-        array,
-        image_folder,
-        packed,
-    ),
+    *(wordnet_folders, numbered_folders, split_root, kaggle, kaggle_val, flat_with_solution, flat_with_val_txt),
+    *(flat_with_devkit, flat_with_devkit_archive, parquet, parquet_subset, webdataset, array, image_folder, packed),
 ]
 
 # Each scene is 80 × 40, with objects (x, y, width, height, class) in pixels.
-OBJECTS = [
-    [(0, 4, 8, 16, 0), (60, 20, 20, 20, 2)],
-    [],
-    [(20, 10, 40, 20, 1)],
-    [(8, 8, 8, 8, 2), (40, 0, 8, 8, 2)],
-]
+OBJECTS = [[(0, 4, 8, 16, 0), (60, 20, 20, 20, 2)], [], [(20, 10, 40, 20, 1)], [(8, 8, 8, 8, 2), (40, 0, 8, 8, 2)]]
 WIDE = [noise(40, 80, seed) for seed in range(4)]
 
 
@@ -195,13 +173,7 @@ def coco_document():
         "images": [{"id": 10 * n + 9, "file_name": f"{n}.jpg", "width": 80, "height": 40} for n in (2, 0, 3, 1)],
         "categories": [{"id": category_ids[n], "name": CLASSES[n]} for n in (2, 0, 1)],
         "annotations": [
-            {
-                "image_id": 10 * n + 9,
-                "category_id": category_ids[c],
-                "bbox": box,
-                "iscrowd": 0,
-                "segmentation": [[1]],
-            }
+            {"image_id": 10 * n + 9, "category_id": category_ids[c], "bbox": box, "iscrowd": 0, "segmentation": [[1]]}
             for n, objects in enumerate(OBJECTS)
             for *box, c in objects
         ],

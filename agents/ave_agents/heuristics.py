@@ -39,10 +39,7 @@ class Edge(Planner):
     def plan(self, briefing: Briefing) -> Layout:
         assert briefing.scenes is not None
         if briefing.scenes is not self._mapped:  # One edge map serves every budget.
-            self._maps, self._mapped = (
-                list(pool("kernel").map(layouts.edge_map, briefing.scenes)),
-                briefing.scenes,
-            )
+            self._maps, self._mapped = (list(pool("kernel").map(layouts.edge_map, briefing.scenes)), briefing.scenes)
         return Layout.stack([layouts.edge(briefing.budget, edges) for edges in self._maps])
 
 

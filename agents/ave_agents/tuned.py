@@ -10,16 +10,7 @@ import numpy as np
 from ave_agents.policy import Briefing, Planner, Policy
 from ave_agents.referee import Referee
 from ave_env import layouts
-from ave_env.boxes import (
-    MIN_PATCH_SIDE,
-    Layout,
-    centred,
-    centres,
-    glimpse_to_action,
-    split,
-    unit_grid,
-    within,
-)
+from ave_env.boxes import MIN_PATCH_SIDE, Layout, centred, centres, glimpse_to_action, split, unit_grid, within
 from ave_env.errors import AVEError
 from ave_env.files import cache_folder, digest, read_json, write_json
 from ave_env.progress import progress
@@ -59,26 +50,14 @@ class Tuning:
                 raise AVEError(f"{self.world.spec.name} has no tuned {key}. Pass --tune-on TRAINING_DATA.{ready}")
             self.found[key] = self._search(self.scenes, key, search)
             if self.fingerprint:
-                record = {
-                    "kind": "tuning",
-                    "format": FORMAT,
-                    "model": self.world.spec.name,
-                    "layouts": self.found,
-                }
+                record = {"kind": "tuning", "format": FORMAT, "model": self.world.spec.name, "layouts": self.found}
                 write_json(self.file, record)
         return self.found[key]
 
     def _search(self, scenes: SceneSource, key: str, search: Callable[[Score], Any]) -> Any:
-        held_out, played = (
-            sample(hold_out(scenes)[1], SCENES * (5 if scenes.generated else 1), seed=0),
-            self.world,
-        )
+        held_out, played = (sample(hold_out(scenes)[1], SCENES * (5 if scenes.generated else 1), seed=0), self.world)
         world = World(
-            held_out,
-            played.observer,
-            len(held_out),
-            resampling=played.resampling,
-            device=played.device or "cpu",
+            held_out, played.observer, len(held_out), resampling=played.resampling, device=played.device or "cpu"
         )
         with (
             Referee(world, np.arange(len(held_out))) as referee,
@@ -104,8 +83,7 @@ class Zoom(Planner):
     def plan(self, briefing: Briefing) -> Layout:
         tokens = math.isqrt(briefing.budget) ** 2
         side = self.tuning.get(
-            f"zoom at {tokens} tokens",
-            lambda score: max(SIDES, key=lambda side: score(layouts.zoom(tokens, side))),
+            f"zoom at {tokens} tokens", lambda score: max(SIDES, key=lambda side: score(layouts.zoom(tokens, side)))
         )
         return Layout.repeat(layouts.zoom(tokens, side), briefing.count)
 

@@ -37,13 +37,7 @@ def draw_curve(surface: pygame.Surface, rect: pygame.Rect, snapshot: Snapshot, s
     surface.fill(PANEL, rect)
     if plot.height < 2 * small:
         return
-    write(
-        surface,
-        "Confidence against tokens",
-        pygame.Rect(rect.x + 6, rect.y, rect.width - 12, 2 * small),
-        small,
-        DIM,
-    )
+    write(surface, "Confidence against tokens", pygame.Rect(rect.x + 6, rect.y, rect.width - 12, 2 * small), small, DIM)
     for share in (0, 1) if plot.height < 4 * small else (0, 0.5, 1):
         y = plot.bottom - round(share * plot.height)
         pygame.draw.line(surface, LINE, (plot.left, y), (plot.right, y))

@@ -35,12 +35,7 @@ def fitted(text: str, size: int, width: int, colour: Colour) -> pygame.Surface:
 
 
 def write(
-    surface: pygame.Surface,
-    text: str,
-    rect: pygame.Rect,
-    size: int,
-    colour: Colour = TEXT,
-    align: str = "midleft",
+    surface: pygame.Surface, text: str, rect: pygame.Rect, size: int, colour: Colour = TEXT, align: str = "midleft"
 ) -> pygame.Rect:
     """Draw a line at `rect`'s anchor `align`, and return where it went."""
     image = fitted(text, size, rect.width, colour)

@@ -19,12 +19,7 @@ class AnnotatedFiles(ImageFiles):
     fit = "squash"
 
     def __init__(
-        self,
-        root: Path,
-        paths: Sequence[str],
-        classes: Sequence[str],
-        rows: Sequence[Sequence[float]],
-        upright: bool,
+        self, root: Path, paths: Sequence[str], classes: Sequence[str], rows: Sequence[Sequence[float]], upright: bool
     ) -> None:
         """`rows` are (image, x, y, width, height, class). One with no width labels the scene but has no box."""
         if not paths:

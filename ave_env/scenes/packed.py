@@ -34,11 +34,7 @@ def pack(source: SceneSource, folder: Path, size: int, fit: str, skip_broken: bo
         "size": size,
         "fit": fit,
     }
-    record |= {
-        "labelled": source.labelled,
-        "classes": source.classes and list(source.classes),
-        "shard": SHARD,
-    }
+    record |= {"labelled": source.labelled, "classes": source.classes and list(source.classes), "shard": SHARD}
     if (folder / RECORD).exists():
         earlier = read_json(folder / RECORD, "pack", FORMAT)
         if not record["source"] or any(earlier.get(key) != value for key, value in record.items()):

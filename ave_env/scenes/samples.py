@@ -10,14 +10,7 @@ from ave_env.files import digest
 from ave_env.scenes.images import decode
 from ave_env.scenes.source import SceneSource
 
-PHOTOGRAPHS = (
-    "chelsea.png",
-    "coffee.png",
-    "astronaut.png",
-    "rocket.jpg",
-    "motorcycle_left.png",
-    "camera.png",
-)
+PHOTOGRAPHS = ("chelsea.png", "coffee.png", "astronaut.png", "rocket.jpg", "motorcycle_left.png", "camera.png")
 CROPS = 8
 
 

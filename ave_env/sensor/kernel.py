@@ -71,12 +71,7 @@ def _windows(
 
 @compiled
 def _resample(
-    pixels: np.ndarray,
-    sizes: np.ndarray,
-    slots: np.ndarray,
-    boxes: np.ndarray,
-    area: bool,
-    patches: np.ndarray,
+    pixels: np.ndarray, sizes: np.ndarray, slots: np.ndarray, boxes: np.ndarray, area: bool, patches: np.ndarray
 ) -> None:
     source, out = pixels.reshape(-1), patches.reshape(-1)
     size, stride = patches.shape[1], pixels.shape[2] * 3

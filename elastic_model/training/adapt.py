@@ -85,10 +85,7 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
 
     factors = [p for name, p in parameters.items() if is_factor(name)]
     others = [p for name, p in parameters.items() if not is_factor(name)]
-    groups = [
-        {"params": factors, "weight_decay": settings.weight_decay},
-        {"params": others, "weight_decay": 0.0},
-    ]
+    groups = [{"params": factors, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0.0}]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
     resolved = {"model": base.fingerprint, "start": start, "data": source.fingerprint(), "precision": precision}
     identity = deciding(settings, AdaptSettings, **resolved)
@@ -102,10 +99,7 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
         indices = [fitting.original(int(i)) for i in rng.integers(len(fitting), size=settings.batch)]
         examples = [draw_example(pixels(i), views[i], config.native_grid, settings.plain_share, rng) for i in indices]
         loss = 0.0
-        for group in (
-            [e for e in examples if len(e.boxes) <= LONG],
-            [e for e in examples if len(e.boxes) > LONG],
-        ):
+        for group in ([e for e in examples if len(e.boxes) <= LONG], [e for e in examples if len(e.boxes) > LONG]):
             if group:
                 # A rich view errs less, so it counts for more, or the full view would drift.
                 weights = torch.tensor([(len(example.boxes) / 25) ** 0.5 for example in group], device=device)

@@ -27,10 +27,7 @@ def three_augment(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def colour_jitter(pixels: np.ndarray, amount: float, rng: np.random.Generator) -> np.ndarray:
-    image, enhancers = (
-        Image.fromarray(pixels),
-        (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color),
-    )
+    image, enhancers = (Image.fromarray(pixels), (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color))
     for index in rng.permutation(3):
         image = enhancers[index](image).enhance(rng.uniform(1 - amount, 1 + amount))
     return np.asarray(image)

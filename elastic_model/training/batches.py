@@ -58,13 +58,7 @@ class Batches(torch.utils.data.Dataset):
     """Item i is pass i % passes of step i // passes, for one process."""
 
     def __init__(
-        self,
-        recipe: Recipe,
-        config: ModelConfig,
-        source: SceneSource,
-        labels: Labels,
-        process: int,
-        processes: int,
+        self, recipe: Recipe, config: ModelConfig, source: SceneSource, labels: Labels, process: int, processes: int
     ) -> None:
         self.recipe, self.config, self.source, self.labels = recipe, config, source, labels
         if recipe.epoch_size is None and len(source) > MOST_SHUFFLED:
@@ -127,10 +121,7 @@ class Batches(torch.utils.data.Dataset):
     def _scene(self, index: int, rng: np.random.Generator) -> Scene:
         recipe, size = self.recipe, self.config.scene_size
         if recipe.min_crop < 1:
-            pixels, objects = (
-                augment.random_crop(self.source.image(index, 2 * size), recipe.min_crop, rng),
-                None,
-            )
+            pixels, objects = (augment.random_crop(self.source.image(index, 2 * size), recipe.min_crop, rng), None)
             pixels = reduced(pixels, min(size, pixels.shape[0]), min(size, pixels.shape[1]))
         else:
             pixels, objects = load_scene(self.source, index, size, self.source.fit)

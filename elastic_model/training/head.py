@@ -16,13 +16,7 @@ FEWEST_STEPS = 40
 
 
 def fit_head(
-    features: np.ndarray,
-    truth: np.ndarray,
-    classes: int,
-    epochs: int,
-    lr: float,
-    weight_decay: float,
-    seed: int,
+    features: np.ndarray, truth: np.ndarray, classes: int, epochs: int, lr: float, weight_decay: float, seed: int
 ) -> dict[str, Tensor]:
     """`head.weight` and `head.bias`, for classes (N,) or a multi-label mask (N, C)."""
     inputs, targets = torch.from_numpy(features).float(), torch.from_numpy(truth)

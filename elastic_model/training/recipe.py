@@ -103,26 +103,13 @@ class Recipe:
 
     def finetuning(self) -> "Recipe":
         changes: dict[str, Any] = {"optimizer": "adamw", "lr": 1e-5, "final_lr": 1e-5, "weight_decay": 0.1}
-        changes |= {
-            "loss": "ce",
-            "smoothing": 0.1,
-            "binarise": False,
-            "warmup_epochs": 0,
-            "seed": self.seed + 1,
-        }
+        changes |= {"loss": "ce", "smoothing": 0.1, "binarise": False, "warmup_epochs": 0, "seed": self.seed + 1}
         return replace(self, epochs=self.finetune_epochs, out=self.out / "finetune", **changes)
 
 
 _QUICK: dict[str, Any] = {
     **{"optimizer": "adamw", "loss": "ce", "layer_scale": None, "drop_path": 0.0, "finetune_epochs": 0},
-    **{
-        "three_augment": False,
-        "colour_jitter": 0.0,
-        "repeats": 1,
-        "mixup": 0.0,
-        "mlp_ratio": 2.0,
-        "batch": 128,
-    },
+    **{"three_augment": False, "colour_jitter": 0.0, "repeats": 1, "mixup": 0.0, "mlp_ratio": 2.0, "batch": 128},
 }
 _CIFAR: dict[str, Any] = {"patch_size": 4, "scene_size": 32, "native_grid": 8}
 

@@ -147,10 +147,7 @@ def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
         p: p.ndim > 1 and "prefix" not in name and "positions" not in name for name, p in network.named_parameters()
     }
     groups = [
-        {
-            "params": [p for p, decay in decays.items() if decay == wanted],
-            "weight_decay": recipe.weight_decay * wanted,
-        }
+        {"params": [p for p, decay in decays.items() if decay == wanted], "weight_decay": recipe.weight_decay * wanted}
         for wanted in (True, False)
     ]
     return Lamb(groups) if recipe.optimizer == "lamb" else torch.optim.AdamW(groups, fused=True)

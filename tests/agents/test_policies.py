@@ -136,8 +136,7 @@ def test_a_bad_plan_is_refused(world, boxes, cause):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"),
-    [("gird", "Did you mean 'grid'"), ("ppo", "No ppo agent ships"), ("os:getcwd", "not a policy")],
+    ("name", "cause"), [("gird", "Did you mean 'grid'"), ("ppo", "No ppo agent ships"), ("os:getcwd", "not a policy")]
 )
 def test_an_unknown_policy_is_refused(roster, name, cause):
     with pytest.raises(AVEError, match=cause):

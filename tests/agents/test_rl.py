@@ -32,16 +32,11 @@ def test_the_vec_env_equals_sb3s_own_over_single_environments():
 
 
 @pytest.mark.parametrize(
-    ("policy", "observation"),
-    [("MlpPolicy", "features"), ("CnnPolicy", "canvas"), ("MultiInputPolicy", "tokens")],
+    ("policy", "observation"), [("MlpPolicy", "features"), ("CnnPolicy", "canvas"), ("MultiInputPolicy", "tokens")]
 )
 def test_stock_ppo_runs(policy, observation):
     model = PPO(
-        policy,
-        make_vec_env(NEEDLE, 4, observation=observation, canvas_size=48),
-        n_steps=8,
-        batch_size=16,
-        n_epochs=1,
+        policy, make_vec_env(NEEDLE, 4, observation=observation, canvas_size=48), n_steps=8, batch_size=16, n_epochs=1
     )
     assert model.learn(64).num_timesteps == 64 and len(model.ep_info_buffer) == 16
 
@@ -109,29 +104,8 @@ def test_an_agent_resumes_competes_and_refuses_another_model(folders, model_path
     from elastic_model.training.checkpoint import Checkpoint
 
     flags = "--data", folders, "--model", model_path
-    training = (
-        "train-agent",
-        *flags,
-        "--steps",
-        96,
-        "--n-envs",
-        4,
-        "--rollout",
-        32,
-        "--batch",
-        16,
-        "--tune-every",
-        32,
-    )
-    training += (
-        "--observation",
-        "token_features",
-        "--stop",
-        "--token-price",
-        0.01,
-        "--out",
-        tmp_path / "agent",
-    )
+    training = ("train-agent", *flags, "--steps", 96, "--n-envs", 4, "--rollout", 32, "--batch", 16, "--tune-every", 32)
+    training += ("--observation", "token_features", "--stop", "--token-price", 0.01, "--out", tmp_path / "agent")
     save = Checkpoint.save
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Checkpoint, "save", lambda self, step: save(self, step) if step < 64 else 1 / 0)

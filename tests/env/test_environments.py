@@ -153,12 +153,7 @@ def test_unseen_pixels_and_labels_never_reach_an_observation(observer, observati
 
 @pytest.mark.parametrize(
     ("keywords", "passes"),
-    [
-        ({"reward": None}, 0),
-        ({"reward": "sparse"}, 1),
-        ({}, 3),
-        ({"reward": "sparse", "observation": "features"}, 3),
-    ],
+    [({"reward": None}, 0), ({"reward": "sparse"}, 1), ({}, 3), ({"reward": "sparse", "observation": "features"}, 3)],
 )
 def test_the_observer_runs_only_when_it_is_needed(small, keywords, passes):
     env = gym.make(IMAGENET, **small | {"model": (counting := Counting(small["model"]))}, **keywords)

@@ -81,9 +81,7 @@ def test_a_threaded_batch_equals_its_scenes_one_by_one(resampling, monkeypatch):
     together = sense(SceneBatch.stack(images), layout, 16, resampling)
     for row, image in enumerate(images):
         assert_same(
-            together[row],
-            sense(SceneBatch.stack([image]), Layout.repeat(layout.boxes[row], 1), 16, resampling)[0],
-            1,
+            together[row], sense(SceneBatch.stack([image]), Layout.repeat(layout.boxes[row], 1), 16, resampling)[0], 1
         )
 
 

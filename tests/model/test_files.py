@@ -61,20 +61,11 @@ def test_an_unreachable_hub_gets_one_clear_message(tmp_path):
 
 
 def authors_checkpoint(width=128, depth=2):
-    shapes = {
-        "cls_token": (1, 1, width),
-        "pos_embed": (1, 196, width),
-        "patch_embed.proj.weight": (width, 3, 16, 16),
-    }
+    shapes = {"cls_token": (1, 1, width), "pos_embed": (1, 196, width), "patch_embed.proj.weight": (width, 3, 16, 16)}
     layers = {"patch_embed.proj": None, "norm": (width,), "head": (1000, width)}
     for n in range(depth):
         shapes |= {f"blocks.{n}.gamma_{k}": (width,) for k in (1, 2)}
-        sizes = {
-            "norm1": (width,),
-            "norm2": (width,),
-            "attn.qkv": (3 * width, width),
-            "attn.proj": (width, width),
-        }
+        sizes = {"norm1": (width,), "norm2": (width,), "attn.qkv": (3 * width, width), "attn.proj": (width, width)}
         sizes |= {"mlp.fc1": (4 * width, width), "mlp.fc2": (width, 4 * width)}
         layers |= {f"blocks.{n}.{name}": size for name, size in sizes.items()}
     for name, size in layers.items():
@@ -111,19 +102,12 @@ def authors_forward(w, patches, corners):
 def test_the_authors_layout_loads_by_path_and_by_hub_name(tmp_path, monkeypatch):
     torch.save({"model": (weights := authors_checkpoint())}, file := tmp_path / "base_224.pth")
     monkeypatch.setattr(pretrained, "hub_file", lambda *name: {("apardyl/BeyondGrids", "base_224.pth"): file}[name])
-    patches, boxes = (
-        torch.randint(256, (3, 16, 16, 3)),
-        torch.tensor([[0, 16, 16], [100, 30, 24], [7.5, 180, 40]]),
-    )
+    patches, boxes = (torch.randint(256, (3, 16, 16, 3)), torch.tensor([[0, 16, 16], [100, 30, 24], [7.5, 180, 40]]))
     x, y, side = boxes.T
     expected = authors_forward(weights, patches, torch.stack([y, x, y + side, x + side], 1))
     for name in (file, "apardyl/BeyondGrids"):
         observer = load_observer(name)
-        assert_same(
-            observer.observe(patches[None], boxes[None] / 224, np.ones((1, 3), bool)).logits[0],
-            expected,
-            1e-4,
-        )
+        assert_same(observer.observe(patches[None], boxes[None] / 224, np.ones((1, 3), bool)).logits[0], expected, 1e-4)
         assert (observer.spec.resampling, observer.spec.scene_size) == ("bilinear", 448)
 
 
@@ -137,10 +121,7 @@ class Trap:
 
 def test_bad_foreign_checkpoints_are_refused_and_never_run(tmp_path):
     file, weights = tmp_path / "model.pth", authors_checkpoint()
-    for stored, cause in (
-        ({"model": Trap(tmp_path / "ran")}, "never loaded"),
-        ({"state": weights}, "layout"),
-    ):
+    for stored, cause in (({"model": Trap(tmp_path / "ran")}, "never loaded"), ({"state": weights}, "layout")):
         torch.save(stored, file)
         with pytest.raises(AVEError, match=cause):
             load_observer(file)

@@ -44,12 +44,7 @@ def data(tmp_path_factory):
 def batches(data, process=0, processes=1, **changes):
     recipe, source = Recipe(**{"batch": 8} | changes), open_scenes(data)
     return Batches(
-        recipe,
-        recipe.config(CLASSES, False),
-        source,
-        Labels(source, ObserverSpec("", CLASSES)),
-        process,
-        processes,
+        recipe, recipe.config(CLASSES, False), source, Labels(source, ObserverSpec("", CLASSES)), process, processes
     )
 
 
@@ -89,13 +84,7 @@ def test_mixup_blends_patches_of_equal_scale(data):
 
 def test_the_default_recipe_is_deit_iii():
     recipe, later = Recipe(**PRESETS["imagenet"]), Recipe().finetuning()
-    assert (recipe.epochs, recipe.batch, recipe.optimizer, recipe.loss, recipe.repeats) == (
-        800,
-        2048,
-        "lamb",
-        "bce",
-        3,
-    )
+    assert (recipe.epochs, recipe.batch, recipe.optimizer, recipe.loss, recipe.repeats) == (800, 2048, "lamb", "bce", 3)
     assert (later.epochs, later.optimizer, later.lr, later.weight_decay, later.smoothing) == (
         20,
         "adamw",
@@ -169,19 +158,7 @@ def test_two_processes_compute_the_gradients_of_one(data, tmp_path):
 
 
 def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
-    command = (
-        "-m",
-        "ave_scenarios",
-        "train-model",
-        "--data",
-        data,
-        *FLAGS,
-        "--epochs",
-        10,
-        "--save-every",
-        3,
-        "--out",
-    )
+    command = ("-m", "ave_scenarios", "train-model", "--data", data, *FLAGS, "--epochs", 10, "--save-every", 3, "--out")
     alone, killed = start(*command, tmp_path / "alone"), start(*command, tmp_path / "killed")
     while not (tmp_path / "killed/checkpoint.json").exists():
         assert killed.poll() is None, killed.communicate()[0]

@@ -44,10 +44,7 @@ def randomised(model):
         ("vit_base_patch16_224", {}),
         ("deit3_base_patch16_224", {}),
         ("vit_base_patch16_224", {"global_pool": "avg"}),  # MAE, fine-tuned
-        (
-            "vit_base_patch16_224",
-            {"global_pool": "avg", "fc_norm": False, "reg_tokens": 2, "qkv_bias": False},
-        ),
+        ("vit_base_patch16_224", {"global_pool": "avg", "fc_norm": False, "reg_tokens": 2, "qkv_bias": False}),
         ("vit_base_patch16_clip_224", {}),
     ],
 )
@@ -120,11 +117,7 @@ def test_tables_are_read_at_the_centre():
 def test_cre_has_the_papers_distances_and_d_parameters():
     r = math.sqrt(2)
     assert_same(circle_distances(torch.tensor(unit_grid(3)), 3), [2, r, 2, r, 1, r, 2, r, 2], 1e-5)
-    assert_same(
-        circle_distances(torch.tensor(unit_grid(4)), 4),
-        [2, r, r, 2, r, 1, 1, r, r, 1, 1, r, 2, r, r, 2],
-        1e-5,
-    )
+    assert_same(circle_distances(torch.tensor(unit_grid(4)), 4), [2, r, r, 2, r, 1, 1, r, r, 1, 1, r, 2, r, r, 2], 1e-5)
     assert sum(parameter.numel() for parameter in CircleCode(768, 14).parameters()) == 768
 
 
@@ -132,10 +125,7 @@ def test_gflops_are_those_that_torch_counts():
     from torch.utils.flop_counter import FlopCounterMode
 
     model = tiny_model(registers=2, pool="mean")
-    with (
-        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
-        FlopCounterMode(display=False) as counted,
-    ):
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH), FlopCounterMode(display=False) as counted:
         model(torch.zeros(1, 20, 8, 8, 3), torch.full((1, 20, 3), 0.3))
     assert model.config.gflops(np.array(20)) * 1e9 == pytest.approx(counted.get_total_flops())
 
@@ -149,11 +139,7 @@ def test_cheaper_precisions_stay_close(precision):
 @pytest.mark.skipif(not int8_available(), reason="int8 needs x86")
 def test_int8_passes_values_and_gradients():
     torch.manual_seed(0)
-    linear, x, upstream = (
-        torch.nn.Linear(96, 64),
-        torch.randn(20, 96, requires_grad=True),
-        torch.randn(20, 64),
-    )
+    linear, x, upstream = (torch.nn.Linear(96, 64), torch.randn(20, 96, requires_grad=True), torch.randn(20, 64))
     linear.weight.data.normal_(0, 0.1)
     outputs = [layer(x) for layer in (linear, Int8Linear(linear, backward=True))]
     for exact, rough in (outputs, [torch.autograd.grad(output, x, upstream)[0] for output in outputs]):
@@ -162,11 +148,7 @@ def test_int8_passes_values_and_gradients():
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [
-        ("resnet10t", {}),
-        ("pvt_v2_b0", {}),
-        ("swin_tiny_patch4_window7_224", {"embed_dim": 24, "depths": (1, 1, 1, 1)}),
-    ],
+    [("resnet10t", {}), ("pvt_v2_b0", {}), ("swin_tiny_patch4_window7_224", {"embed_dim": 24, "depths": (1, 1, 1, 1)})],
 )
 @torch.no_grad()
 def test_image_observers_equal_their_classifier_on_the_plain_grid(name, options):

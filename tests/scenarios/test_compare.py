@@ -15,19 +15,7 @@ from ave_scenarios.reporting.tables import as_latex, as_markdown
 from elastic_model import save_model
 from helpers import TORCHRUN, ave, noise, python, read_csv, save, start, tiny_model
 
-COLUMNS = [
-    "model",
-    "policy",
-    "budget",
-    "tokens",
-    "gflops",
-    "privileged",
-    "metric",
-    "score",
-    "ci_low",
-    "ci_high",
-    "n",
-]
+COLUMNS = ["model", "policy", "budget", "tokens", "gflops", "privileged", "metric", "score", "ci_low", "ci_high", "n"]
 
 
 @pytest.fixture
@@ -93,9 +81,7 @@ def test_a_cut_off_run_resumes_but_never_reuses_other_settings(command, folders,
     results, play = [], Referee.play
     with monkeypatch.context() as patch:
         patch.setattr(
-            Referee,
-            "play",
-            lambda *given: signal.raise_signal(signal.SIGINT) if len(plays) == 3 else play(*given),
+            Referee, "play", lambda *given: signal.raise_signal(signal.SIGINT) if len(plays) == 3 else play(*given)
         )
         assert ave(*command) == 130
     plays.clear()
@@ -103,12 +89,7 @@ def test_a_cut_off_run_resumes_but_never_reuses_other_settings(command, folders,
     assert ave(*command, "--out", tmp_path / "fresh") == 0 and results[0] == results[1]
 
     save_model(tiny_model(seed=5), tmp_path / "other")
-    changes = [
-        ("--seed", 1),
-        ("--model", tmp_path / "other"),
-        ("--resampling", "area"),
-        ("--glimpse-grid", 1),
-    ]
+    changes = [("--seed", 1), ("--model", tmp_path / "other"), ("--resampling", "area"), ("--glimpse-grid", 1)]
     for change in (*changes, ("--precision", "bfloat16"), ("--fit", "pad"), ("--unlabelled",), ()):
         if not change:
             save(data / "red/red0.png", noise())

@@ -16,10 +16,7 @@ def colours(tmp_path_factory):
     for split, count in (("train", 150), ("test", 12)):
         labels = [index % 3 for index in range(count)]
         write_parquet(
-            root / f"{split}.parquet",
-            [tinted(CLASSES[c], n, 32) for n, c in enumerate(labels)],
-            labels,
-            CLASSES,
+            root / f"{split}.parquet", [tinted(CLASSES[c], n, 32) for n, c in enumerate(labels)], labels, CLASSES
         )
     return root
 
@@ -27,20 +24,7 @@ def colours(tmp_path_factory):
 def test_a_transferred_head_learns_and_every_command_takes_it(folders, tmp_path):
     save_model(tiny_model("ab"), tmp_path / "base")
     data, head = class_folders(tmp_path / "data", 8), tmp_path / "head"
-    assert (
-        ave(
-            "transfer",
-            "--data",
-            data,
-            "--model",
-            tmp_path / "base",
-            "--policies",
-            "edge,grid",
-            "--out",
-            head,
-        )
-        == 0
-    )
+    assert ave("transfer", "--data", data, "--model", tmp_path / "base", "--policies", "edge,grid", "--out", head) == 0
     assert_same(load_model(head).embed.weight, tiny_model("ab").embed.weight)
     assert (
         ave(
@@ -73,17 +57,7 @@ def test_elasticity_runs_every_experiment_on_several_models(folders, model_path,
     models = f"{model_path},{plain},stitched:{plain}"
     assert (
         ave(
-            "elasticity",
-            "--data",
-            folders,
-            "--model",
-            models,
-            "--experiments",
-            "all",
-            "--points",
-            2,
-            "--out",
-            tmp_path,
+            "elasticity", "--data", folders, "--model", models, "--experiments", "all", "--points", 2, "--out", tmp_path
         )
         == 0
     )
@@ -144,18 +118,7 @@ def test_the_supplements_layouts_have_their_counts(native):
 
 
 def test_each_backbone_learns_with_cre(colours, tmp_path):
-    flags = (
-        "--backbones",
-        ",".join(BACKBONES),
-        "--codes",
-        "cre+pe",
-        "--seeds",
-        1,
-        "--epochs",
-        4,
-        "--batch",
-        16,
-    )
+    flags = ("--backbones", ",".join(BACKBONES), "--codes", "cre+pe", "--seeds", 1, "--epochs", 4, "--batch", 16)
     assert ave("embeddings", "--preset", "small", "--data", colours, *flags, "--out", tmp_path) == 0
     assert [(row["score"], row["n"]) for row in read_csv(tmp_path / "results.csv")] == [("100", "15")] * 3
 

@@ -43,11 +43,7 @@ def test_paired_intervals_cover_the_truth_and_p_is_mcnemars():
 
 def test_holm_and_tokens_to_reach():
     assert statistics.holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
-    assert [statistics.tokens_to_reach([16, 36], [40, 60], target) for target in (30, 45, 61)] == [
-        16,
-        21,
-        None,
-    ]
+    assert [statistics.tokens_to_reach([16, 36], [40, 60], target) for target in (30, 45, 61)] == [16, 21, None]
 
 
 @pytest.mark.parametrize(("models", "q"), [(2, 1.960), (3, 2.343), (4, 2.569), (5, 2.728), (10, 3.164)])

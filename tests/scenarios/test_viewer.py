@@ -132,12 +132,7 @@ def test_blind_mode_shows_nothing_unseen_until_the_end(open_viewer, model_path, 
         screens.append(user.screen)
     assert_same(*screens)
     user.press("return")
-    assert [standing.name for standing in user.state.standings] == [
-        "you",
-        "grid",
-        "central",
-        "edge (privileged)",
-    ]
+    assert [standing.name for standing in user.state.standings] == ["you", "grid", "central", "edge (privileged)"]
     assert user.state.standings[0].last == user.episode.score and min(user.pixel(0.05, 0.5)) > 150
 
 
@@ -153,12 +148,7 @@ def test_watch_pause_take_over_and_race(open_viewer, monkeypatch):
     monkeypatch.setattr(window, "STEP_MS", 0)
     for _ in range(3):
         user.settle()
-    assert [(lane.spent, lane.done) for _, lane in user.state.lanes] == [
-        (12, True),
-        (9, True),
-        (10, True),
-        (10, True),
-    ]
+    assert [(lane.spent, lane.done) for _, lane in user.state.lanes] == [(12, True), (9, True), (10, True), (10, True)]
     assert not user.state.playing
 
 
@@ -208,9 +198,7 @@ def test_long_names_stay_inside_the_window_at_any_size(open_viewer, size, lanes)
     user.press("return")
     episode = replace(user.episode, name=long, truth=long, guesses=[Guess(long, 1.0, True)] * 5)
     draw_state(
-        surface := pygame.Surface(size, depth=32),
-        replace(user.state, lanes=((long, episode),) * lanes),
-        Overlays(),
+        surface := pygame.Surface(size, depth=32), replace(user.state, lanes=((long, episode),) * lanes), Overlays()
     )
     below_header = as_array(surface)[46:]
     assert (below_header[:, :8] == BACKGROUND).all() and (below_header[:, -8:] == BACKGROUND).all()

@@ -226,11 +226,7 @@ def test_bad_coco_files_are_named(tmp_path):
 
 
 def test_missing_empty_and_mixed_folders_are_refused(tmp_path):
-    for data, cause in (
-        (tmp_path, "holds no images"),
-        (tmp_path / "nowhere", "doesn't exist"),
-        ("cifar", "cifar10"),
-    ):
+    for data, cause in ((tmp_path, "holds no images"), (tmp_path / "nowhere", "doesn't exist"), ("cifar", "cifar10")):
         with pytest.raises(AVEError, match=cause):
             open_scenes(data)
     save(wordnet_folders(tmp_path) / "stray.png", noise())

@@ -25,11 +25,7 @@ class Agent(Policy):
     def __init__(self, pool: TokenPool, head: nn.Linear, record: dict[str, Any], name: str = "This agent") -> None:
         self.network, self.pool, self.record, self.name = nn.Sequential(pool, head), pool, record, name
         rules = record["rules"]
-        self.observation, self.glimpse_grid, self.stop = (
-            rules["observation"],
-            rules["glimpse_grid"],
-            rules["stop"],
-        )
+        self.observation, self.glimpse_grid, self.stop = (rules["observation"], rules["glimpse_grid"], rules["stop"])
         self.opening: bool = rules["opening"]
         self.gflops = pool.gflops(rules["budget"])
         self.cells = pyramid(record["levels"], Rules(**rules)) if record["algorithm"] == "dqn" else None

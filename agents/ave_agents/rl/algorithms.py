@@ -40,12 +40,7 @@ def make_learner(settings: AgentSettings, envs: VecEnv, device: str) -> Learner:
 
     extractor = {"squashed": settings.algorithm == "sac"}
     network = {"features_extractor_class": TokenExtractor, "features_extractor_kwargs": extractor}
-    common: dict[str, Any] = {
-        "policy": "MultiInputPolicy",
-        "env": envs,
-        "learning_rate": rate,
-        "gamma": settings.gamma,
-    }
+    common: dict[str, Any] = {"policy": "MultiInputPolicy", "env": envs, "learning_rate": rate, "gamma": settings.gamma}
     common |= {"batch_size": settings.batch, "seed": settings.seed, "device": device}
     replay: dict[str, Any] = {
         "buffer_size": buffer_size(envs, settings),
@@ -72,11 +67,7 @@ def make_learner(settings: AgentSettings, envs: VecEnv, device: str) -> Learner:
     network |= {"net_arch": []}
     dqn: Any = DQN(**common, **replay, target_update_interval=2000, exploration_fraction=0.4, policy_kwargs=network)
     return Learner(
-        dqn,
-        dqn.q_net.features_extractor.pool,
-        dqn.q_net.q_net[0],
-        dqn.policy.state_dict(),
-        [dqn.policy.optimizer],
+        dqn, dqn.q_net.features_extractor.pool, dqn.q_net.q_net[0], dqn.policy.state_dict(), [dqn.policy.optimizer]
     )
 
 

@@ -45,11 +45,7 @@ def train_agent(settings: AgentSettings, source: SceneSource, observer: Observer
     tuning_scenes = sample(tuning, HELD_OUT_SCENES, seed=0)
     held_out = World(tuning_scenes, observer, len(tuning_scenes), **world_options)
     learner = make_learner(settings, envs, world_options.get("device", "cpu"))
-    model = {
-        "name": observer.spec.name,
-        "fingerprint": observer.spec.fingerprint,
-        "resampling": held_out.resampling,
-    }
+    model = {"name": observer.spec.name, "fingerprint": observer.spec.fingerprint, "resampling": held_out.resampling}
     precision = getattr(observer, "precision", None)
     identity = deciding(
         settings, AgentSettings, data=source.fingerprint(), model=model["fingerprint"], precision=precision

@@ -15,17 +15,7 @@ from ave_env.scenes.images import is_image
 from ave_env.scenes.readers.devkit import devkit_ids, in_validation_order
 from ave_env.scenes.readers.request import read_lines
 
-LABEL_HEADINGS = {
-    "label",
-    "class",
-    "classid",
-    "classname",
-    "category",
-    "target",
-    "wnid",
-    "synset",
-    "predictionstring",
-}
+LABEL_HEADINGS = {"label", "class", "classid", "classname", "category", "target", "wnid", "synset", "predictionstring"}
 PROBE_LINES = 2000
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
 

@@ -95,7 +95,9 @@ class ParquetScenes(SceneSource):
     def image(self, index: int, size: int) -> np.ndarray:
         group = int(np.searchsorted(self.starts, index, side="right")) - 1
         where = self.groups[group]
-        data = (_kept_group if self.kept else _recent_group)(*where, self.column)[index - int(self.starts[group])].as_py()
+        data = (_kept_group if self.kept else _recent_group)(*where, self.column)[
+            index - int(self.starts[group])
+        ].as_py()
         if data is None:
             raise BrokenSceneError(f"Can't read {self.name(index)} of {where[0]}: it holds no image bytes.")
         return decode(data, size, f"{self.name(index)} of {where[0]}")

@@ -11,11 +11,7 @@ from ave_env.errors import AVEError
 from ave_env.scenes.images import is_image
 from ave_env.scenes.listing import visible
 
-SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "val": ("val", "validation", "valid", "test"),
-    "test": ("test",),
-}
+SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "validation", "valid", "test"), "test": ("test",)}
 """In order of preference: `val` falls back on the test split of a data set that has no other."""
 ANY_SPLIT = frozenset(name for names in SPLIT_NAMES.values() for name in names)
 

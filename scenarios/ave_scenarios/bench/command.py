@@ -68,9 +68,7 @@ def run(settings: Settings) -> None:
     hardware = f"{device} ({processor}), {thread_count()} threads"
     if rows:
         report.table(
-            "bench",
-            [_shown(row) for row in rows],
-            f"Medians of {settings.rounds} rounds, with ranges, on {hardware}.",
+            "bench", [_shown(row) for row in rows], f"Medians of {settings.rounds} rounds, with ranges, on {hardware}."
         )
     if growth:
         report.table("scaling", growth, "The environment without a model. Memory is the peak beside the cached scenes.")

@@ -28,10 +28,7 @@ def needle(bench: Bench) -> Iterator[Case]:
         for action in actions:
             envs.step(action)
 
-    ours, theirs = (
-        {"native": counted(4 * count, play, native)},
-        {"SyncVectorEnv": counted(4 * count, play, singles)},
-    )
+    ours, theirs = ({"native": counted(4 * count, play, native)}, {"SyncVectorEnv": counted(4 * count, play, singles)})
     yield warmed(Case("steps/s", ours, theirs, {("native", "SyncVectorEnv"): 10}))
 
 
@@ -81,12 +78,7 @@ def observer(bench: Bench) -> Iterator[Case]:
     )
     product = _product(bench, resolve_precision(bench.precision, bench.device), config.width, 32 * count)
     yield warmed(
-        Case(
-            "GFLOP/s",
-            {"16–49 tokens": work},
-            {"matrix product": product},
-            {("16–49 tokens", "matrix product"): 0.85},
-        )
+        Case("GFLOP/s", {"16–49 tokens": work}, {"matrix product": product}, {("16–49 tokens", "matrix product"): 0.85})
     )
 
 
@@ -97,10 +89,7 @@ def training(bench: Bench) -> Iterator[Case]:
         resolve_precision("auto", bench.device, int8=False),
     )
     model = ElasticViT(replace(inputs.vit_b(bench.quick).config, positions=("corners",))).to(bench.device)
-    optimizer, (patches, boxes) = (
-        torch.optim.AdamW(model.parameters(), fused=True),
-        _tokens(bench, count, 196),
-    )
+    optimizer, (patches, boxes) = (torch.optim.AdamW(model.parameters(), fused=True), _tokens(bench, count, 196))
 
     def step() -> float:
         with autocast(precision, bench.device):

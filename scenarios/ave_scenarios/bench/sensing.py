@@ -49,11 +49,7 @@ def _channels_first(scenes: np.ndarray) -> torch.Tensor:
 def sensor(bench: Bench) -> Iterator[Case]:
     count = bench.size(256, 4)
     scenes, boxes = inputs.scenes(count), inputs.glimpse_boxes(count, BUDGET, bench.seed)
-    batch, layout, patches = (
-        SceneBatch.stack(list(scenes)).to(bench.device),
-        Layout.full(boxes),
-        count * BUDGET,
-    )
+    batch, layout, patches = (SceneBatch.stack(list(scenes)).to(bench.device), Layout.full(boxes), count * BUDGET)
     tensors = _channels_first(scenes).to(bench.device)
     others = {
         TORCHVISION: counted(patches, baselines.torchvision_loop, tensors, boxes),
@@ -91,11 +87,7 @@ def warm(bench: Bench) -> Iterator[Case]:
 def cold(bench: Bench) -> Iterator[Case]:
     files, count = bench.size(1024, 8), bench.size(256, 4)
     root, boxes = inputs.jpeg_folder(bench, files), inputs.glimpse_boxes(32, BUDGET, bench.seed)
-    steps = [
-        transforms.Resize(inputs.SCENE_SIZE),
-        transforms.CenterCrop(inputs.SCENE_SIZE),
-        transforms.PILToTensor(),
-    ]
+    steps = [transforms.Resize(inputs.SCENE_SIZE), transforms.CenterCrop(inputs.SCENE_SIZE), transforms.PILToTensor()]
     loader = DataLoader(datasets.ImageFolder(root, transforms.Compose(steps)), 32, num_workers=2)
     actions = np.random.default_rng(bench.seed).uniform(-1, 1, (BUDGET // 4, count, 3))
 
@@ -126,11 +118,7 @@ def ap_gym(bench: Bench) -> Iterator[Case]:
         print("Skipped ap_gym. To compare with it: pip install ap_gym aiohttp requests")
         return
     count, scenes = bench.size(64, 2), inputs.scenes(bench.size(256, 4), 224)
-    methods = {
-        "_get_length": lambda _: len(scenes),
-        "_get_num_classes": lambda _: 2,
-        "_get_num_channels": lambda _: 3,
-    }
+    methods = {"_get_length": lambda _: len(scenes), "_get_num_classes": lambda _: 2, "_get_num_channels": lambda _: 3}
     dataset = type(
         "Scenes", (ImageClassificationDataset,), methods | {"_get_data_point": lambda _, n: (scenes[n], 0)}
     )()

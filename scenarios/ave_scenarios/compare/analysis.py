@@ -17,11 +17,7 @@ from ave_scenarios.reporting.tables import Row, as_text, with_interval
 
 
 def write_analysis(
-    report: Report,
-    outcomes: Sequence[Outcome],
-    target: float | None,
-    notes: list[str],
-    record: dict[str, Any],
+    report: Report, outcomes: Sequence[Outcome], target: float | None, notes: list[str], record: dict[str, Any]
 ) -> None:
     pairs, metric = differences(outcomes), outcomes[0].world.task.metric
     target = round(0.9 * max(outcome.score.value for outcome in outcomes)) if target is None else target
@@ -42,10 +38,7 @@ def write_analysis(
     report.table("results", table, caption)
     if len({outcome.entry.budget for outcome in outcomes}) > 1:
         column = f"tokens to reach {target:g}%"
-        print(
-            "\n" + as_text([{"model": r["model"], "policy": r["policy"], column: _reach(r)} for r in needed]),
-            end="",
-        )
+        print("\n" + as_text([{"model": r["model"], "policy": r["policy"], column: _reach(r)} for r in needed]), end="")
     print(*(f"\n{note}" for note in notes), sep="", end="\n" if notes else "")
     report.text("report.html", page(outcomes, table, figure, [caption, *notes], record))
 

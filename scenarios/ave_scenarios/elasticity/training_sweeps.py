@@ -13,10 +13,7 @@ SHARES = (0.0, 0.15, 0.5, 1.0)
 def variants(experiment: str, recipe: Recipe) -> dict[str, Recipe]:
     if experiment == "share":
         return {f"{share:.0%} elastic": replace(recipe, elastic_share=share) for share in SHARES}
-    return {
-        "with PatchMix": replace(recipe, patchmix=recipe.patchmix or 1.0),
-        "without": replace(recipe, patchmix=0.0),
-    }
+    return {"with PatchMix": replace(recipe, patchmix=recipe.patchmix or 1.0), "without": replace(recipe, patchmix=0.0)}
 
 
 def trained(recipe: Recipe, source: SceneSource, folder: Path) -> Path:

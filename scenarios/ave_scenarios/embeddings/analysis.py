@@ -17,11 +17,7 @@ def write_analysis(report: Report, runs: list[Row]) -> None:
     ):
         for place, (code, own) in enumerate(zip(codes, block, strict=True)):
             spread, gaps = own.std(ddof=1) if seeds > 1 else 0.0, own - block[0]
-            row = {
-                "backbone": backbone,
-                "code": code,
-                "top1": f"{own.mean():.2f}" + f" ± {spread:.2f}" * (seeds > 1),
-            }
+            row = {"backbone": backbone, "code": code, "top1": f"{own.mean():.2f}" + f" ± {spread:.2f}" * (seeds > 1)}
             if seeds > 1:
                 half = stats.t.ppf(0.975, seeds - 1) * stats.sem(gaps)
                 interval = gaps.mean(), gaps.mean() - half, gaps.mean() + half
@@ -33,8 +29,6 @@ def write_analysis(report: Report, runs: list[Row]) -> None:
         axes.set(title=backbone, xlim=(-0.5, len(codes) - 0.5), ylabel="Test top-1 (%), mean ± sd")
     report.data("results", runs)
     report.table(
-        "results",
-        table,
-        f"Test top-1 (%) on {runs[0]['n']:,} scenes: mean ± sd of {seeds} seeds; 95% intervals.",
+        "results", table, f"Test top-1 (%) on {runs[0]['n']:,} scenes: mean ± sd of {seeds} seeds; 95% intervals."
     )
     report.figure("embeddings", figure)

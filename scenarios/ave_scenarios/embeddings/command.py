@@ -82,13 +82,7 @@ def run(settings: Settings) -> None:
         batches = Batches(recipe, config, training, Labels(training, ObserverSpec(backbone, classes)), 0, 1)
         right = outcomes(network, batches, test, np.arange(len(test)))
         runs.append(
-            {
-                "backbone": backbone,
-                "code": code,
-                "seed": seed,
-                "score": 100 * float(right.mean()),
-                "n": len(test),
-            }
+            {"backbone": backbone, "code": code, "seed": seed, "score": 100 * float(right.mean()), "n": len(test)}
         )
     if processes.rank() == 0:
         write_analysis(report, runs)
@@ -98,12 +92,6 @@ def run(settings: Settings) -> None:
 def _recipe(settings: Settings, out: Path, seed: int) -> Recipe:
     """What the paper states, with crops, flips, a short warm-up and weight decay 0.05 where it is silent."""
     shared = {name: getattr(settings, name) for name in ("epochs", "batch", "lr", "min_crop", "device", "precision")}
-    plain: dict[str, Any] = {
-        "three_augment": False,
-        "colour_jitter": 0,
-        "repeats": 1,
-        "mixup": 0,
-        "patchmix": 0,
-    }
+    plain: dict[str, Any] = {"three_augment": False, "colour_jitter": 0, "repeats": 1, "mixup": 0, "patchmix": 0}
     plain |= {"elastic_share": 0, "drop_path": 0, "finetune_epochs": 0, "optimizer": "adamw", "loss": "ce"}
     return Recipe(out=out, seed=seed, warmup_epochs=settings.epochs / 40, **shared, **plain)

@@ -83,11 +83,7 @@ class Runner:
     def world(self, model: Any = None) -> World:
         observer = resolve_observer(model or default_model(self.source), self.device, self.flags.precision)
         # No scene is visited twice, so the cache need hold only the batches in hand.
-        options: dict[str, Any] = {
-            "resampling": self.flags.resampling,
-            "fit": self.flags.fit,
-            "cache_bytes": 0,
-        }
+        options: dict[str, Any] = {"resampling": self.flags.resampling, "fit": self.flags.fit, "cache_bytes": 0}
         self.worlds.append(World(self.source, observer, self.batch + 2, device=self.device, **options))
         return self.worlds[-1]
 
@@ -116,12 +112,7 @@ class Runner:
         observers = [
             value
             for each in (world, scorer)
-            for value in (
-                each.spec.fingerprint,
-                each.resampling,
-                each.fit,
-                getattr(each.observer, "precision", ""),
-            )
+            for value in (each.spec.fingerprint, each.resampling, each.fit, getattr(each.observer, "precision", ""))
         ]
         settings = (
             self.flags.seed,

@@ -13,17 +13,7 @@ from ave_env.files import read_json
 from ave_env.plugins import names_code
 
 FORMAT = 1
-LIBRARIES = (
-    "ave",
-    "torch",
-    "timm",
-    "numpy",
-    "numba",
-    "gymnasium",
-    "scikit-image",
-    "pillow",
-    "opencv-python-headless",
-)
+LIBRARIES = ("ave", "torch", "timm", "numpy", "numba", "gymnasium", "scikit-image", "pillow", "opencv-python-headless")
 
 
 def _version(library: str) -> str | None:

@@ -94,12 +94,7 @@ def _views(
     settings: Settings, observer: ViTObserver, source: SceneSource, spec: ObserverSpec
 ) -> dict[tuple[str, int], tuple[np.ndarray, np.ndarray]]:
     """The backbone's summaries and the labels, for each policy and budget."""
-    options = {
-        "resampling": settings.resampling,
-        "fit": settings.fit,
-        "device": observer.device,
-        "cache_bytes": 0,
-    }
+    options = {"resampling": settings.resampling, "fit": settings.fit, "device": observer.device, "cache_bytes": 0}
     world = World(Unlabelled([source]), observer, BATCH, **options)  # type: ignore[arg-type]
     roster, labels = Roster(Tuning(world, None)), Labels(source, spec)
     budgets = flags.budgets(settings.budgets) if settings.budgets else [observer.spec.native_grid**2]

@@ -24,11 +24,7 @@ def draw_state(surface: pygame.Surface, state: State, overlays: Overlays, hints:
         square = draw_episode(surface, area, state.lanes[0][1], overlays)
     if state.standings and square:
         _draw_table(
-            surface,
-            square.move(2 * (whole.centerx - square.centerx), 0),
-            "Blind scores",
-            _rows(state.standings),
-            size,
+            surface, square.move(2 * (whole.centerx - square.centerx), 0), "Blind scores", _rows(state.standings), size
         )
     if state.message and (state.failed or not state.lanes):
         _draw_notice(surface, area, state, size)

@@ -14,15 +14,7 @@ from ave_env.plugins import names_code
 from ave_scenarios.view.settings import Settings
 
 FORMAT = 1
-SAVED = {
-    "data": str,
-    "split": str,
-    "labels": str,
-    "limit": int,
-    "seed": int,
-    "model": str,
-    "unlabelled": bool,
-}
+SAVED = {"data": str, "split": str, "labels": str, "limit": int, "seed": int, "model": str, "unlabelled": bool}
 SAVED |= {"fit": str, "resampling": str, "budget": int, "glimpse_grid": int, "scene": int}
 
 

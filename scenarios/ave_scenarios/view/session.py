@@ -61,10 +61,7 @@ class Session:
     @property
     def state(self) -> State:
         lanes = tuple(
-            (
-                lane.name if lane.follows_plan or not lane.plan else f"{YOU}, after {lane.name}",
-                lane.snapshots[-1],
-            )
+            (lane.name if lane.follows_plan or not lane.plan else f"{YOU}, after {lane.name}", lane.snapshots[-1])
             for lane in self.lanes
         )
         scored = self.blind and lanes and lanes[0][1].done and self.scene in self.results.get(YOU, {})
