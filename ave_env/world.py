@@ -81,6 +81,12 @@ class World:
         self.cache = SceneCache(source, self.scene_size, self.fit, 2 * count, cache_bytes, self.device)
         self._full_view_answers: dict[int, int] = {}
 
+    def over(self, source: SceneSource, count: int | None = None) -> "World":
+        """The same observer and sensor on other scenes, with room for all of them unless `count` says otherwise."""
+        fit = self.fit if self.fit in source.fits else source.fit
+        options: dict[str, Any] = {"resampling": self.resampling, "fit": fit, "device": self.device or "cpu"}
+        return World(source, self.observer, count or len(source), **options)
+
     def truth(self, indices: np.ndarray, scenes: SceneBatch) -> np.ndarray:
         """The labels of these scenes or, where there are none, what the observer makes of the full view."""
         if not self.by_agreement:

@@ -11,6 +11,9 @@ from ave_env.files import digest
 from ave_env.scenes.images import decode
 from ave_env.scenes.source import Label, SceneSource
 
+COMPRESSED = (".jpg", ".jpeg", ".png", ".webp", ".parquet")
+MOST_READ, BYTES_READ = 1000, 2**16
+
 
 class ImageFiles(SceneSource):
     def __init__(
@@ -42,12 +45,19 @@ class ImageFiles(SceneSource):
 
 
 def stamp(root: Path, paths: Sequence[str]) -> str:
-    """A fingerprint of these files' names, sizes and times, which is far quicker than reading them."""
-    running = hashlib.sha256()
-    for path in paths:
+    """A fingerprint that is far quicker than reading every file, and that survives copying compressed ones.
+
+    An edit shows in a compressed file's size. Other files can change without it, so their times count too.
+    """
+    running, every = hashlib.sha256(), len(paths) // MOST_READ + 1
+    for place, path in enumerate(paths):
         try:
             status = os.stat(f"{root}/{path}")  # noqa: PTH116 (several times faster over a million files)
-            running.update(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}\0"))
+            time = 0 if path.lower().endswith(COMPRESSED) else status.st_mtime_ns
+            running.update(os.fsencode(f"{path}\0{status.st_size}\0{time}\0"))
+            if place % every == 0:
+                with (root / path).open("rb") as file:
+                    running.update(file.read(BYTES_READ))
         except OSError:
             running.update(os.fsencode(f"{path}\0missing\0"))
     return running.hexdigest()[:16]

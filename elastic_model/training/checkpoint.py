@@ -44,9 +44,12 @@ class Checkpoint:
         record = {"step": step, "settings": self.identity, "group_steps": counters}
         save_bundle(self.folder, "checkpoint", record, tensors)
 
+    def exists(self) -> bool:
+        return record_path(self.folder, "checkpoint").exists()
+
     def restore(self) -> int:
         """Load the saved state, if there is one, and return the number of steps already taken."""
-        if not record_path(self.folder, "checkpoint").exists():
+        if not self.exists():
             return 0
         record, tensors = load_bundle(self.folder, "checkpoint")
         changed = [key for key, value in record["settings"].items() if digest(value) != digest(self.identity.get(key))]
@@ -70,6 +73,5 @@ class Checkpoint:
         return record["step"]
 
     def diverged(self, step: int) -> AVEError:
-        kept = record_path(self.folder, "checkpoint").exists()
-        last = f"The last good checkpoint is still in {self.folder}." if kept else "Nothing was saved yet."
+        last = f"The last good checkpoint is still in {self.folder}." if self.exists() else "Nothing was saved yet."
         return AVEError(f"Training stopped at step {step}: the loss is not finite. {last} Try a lower --lr.")

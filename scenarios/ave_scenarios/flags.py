@@ -9,7 +9,7 @@ from ave_env.boxes import MAX_BUDGET
 from ave_env.errors import AVEError, require_count
 from ave_env.scenes.opening import open_scenes
 from ave_env.scenes.source import SceneSource
-from ave_env.scenes.splits import sample
+from ave_env.scenes.splits import Unlabelled, sample
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,16 @@ def budgets(text: str) -> list[int]:
     return sorted(set(map(int, items)))
 
 
+def photographs(text: str, flag: str, split: str = "train") -> SceneSource:
+    """The images of the comma-separated data sets, end to end, without labels."""
+    return Unlabelled([open_scenes(name, split, unlabelled=True) for name in names(text, flag)])
+
+
 def tuning_scenes(data: str | None, tune_on: str | None = None, unlabelled: bool = False) -> SceneSource | None:
     """Training scenes on which to tune `zoom` and `fixed`: those asked for, or Needle's own."""
-    if tune_on is None and (data or "").partition(":")[0].lower() != "needle":
-        return None
-    return open_scenes(tune_on or data, "train", unlabelled=unlabelled)
+    if tune_on is None:
+        is_needle = (data or "").partition(":")[0].lower() == "needle"
+        return open_scenes(data, "train", unlabelled=unlabelled) if is_needle else None
+    if "," in tune_on and not Path(tune_on).exists() and not tune_on.lower().startswith("needle:"):
+        return photographs(tune_on, "--tune-on")
+    return open_scenes(tune_on, "train", unlabelled=unlabelled)

@@ -17,6 +17,9 @@ from ave_agents.rl.settings import AgentSettings
 FIRST_ACTION = (0.0, 0.0, 0.0, -0.5)
 FIRST_DEVIATION = (0.15, 0.15, 0.4, 0.5)
 """Of x, y, zoom and stop. Aiming must be finer than zooming."""
+IMITATED_DEVIATION = 0.05
+SCRIPT_TOKENS = 48
+"""An imitating agent's script runs to this budget at least. Beyond it, the agent repeats the last step."""
 
 
 class Learner(NamedTuple):
@@ -38,7 +41,11 @@ def make_learner(settings: AgentSettings, envs: VecEnv, device: str) -> Learner:
     def rate(remaining: float) -> float:
         return settings.lr * min(1.0, 0.05 + 2 * max(0.0, remaining))
 
-    extractor = {"squashed": settings.algorithm == "sac"}
+    extractor: dict[str, Any] = {"squashed": settings.algorithm == "sac"}
+    if settings.imitate:
+        tokens = settings.glimpse_grid**2
+        steps = max(SCRIPT_TOKENS, settings.budget) // tokens
+        extractor |= {"features_dim": 64 + steps, "contrast": True, "script_steps": steps, "glimpse_tokens": tokens}
     network = {"features_extractor_class": TokenExtractor, "features_extractor_kwargs": extractor}
     common: dict[str, Any] = {"policy": "MultiInputPolicy", "env": envs, "learning_rate": rate, "gamma": settings.gamma}
     common |= {"batch_size": settings.batch, "seed": settings.seed, "device": device}
@@ -50,11 +57,15 @@ def make_learner(settings: AgentSettings, envs: VecEnv, device: str) -> Learner:
     }
     if settings.algorithm == "ppo":
         network |= {"net_arch": {"pi": [], "vf": [64]}, "ortho_init": False}
+        network["share_features_extractor"] = not settings.imitate  # The value's loss would undo the imitation.
+        mixing = 0.8 if settings.reward == "dense" else 1.0
         rollout = max(2, settings.rollout // envs.num_envs)
-        ppo = PPO(**common, n_steps=rollout, n_epochs=settings.reuse, gae_lambda=0.8, policy_kwargs=network)
+        ppo = PPO(**common, n_steps=rollout, n_epochs=settings.reuse, gae_lambda=mixing, policy_kwargs=network)
         actor: Any = ppo.policy
         _start_as_pointer(actor.action_net, actor.log_std)
-        return Learner(ppo, actor.features_extractor.pool, actor.action_net, actor.state_dict(), [actor.optimizer])
+        if settings.imitate:
+            actor.log_std.data[:3] = math.log(IMITATED_DEVIATION)
+        return Learner(ppo, actor.pi_features_extractor.pool, actor.action_net, actor.state_dict(), [actor.optimizer])
     if settings.algorithm == "sac":
         network |= {"net_arch": {"pi": [], "qf": []}}
         common["policy"] = AimingPolicy
@@ -63,7 +74,7 @@ def make_learner(settings: AgentSettings, envs: VecEnv, device: str) -> Learner:
         nn.init.zeros_(sac.actor.log_std.weight)
         tensors = sac.policy.state_dict() | {"log_ent_coef": sac.log_ent_coef}
         optimizers = [sac.actor.optimizer, sac.critic.optimizer, sac.ent_coef_optimizer]
-        return Learner(sac, sac.actor.features_extractor.pool, sac.actor.mu, tensors, optimizers)
+        return Learner(sac, sac.critic.features_extractor.pool, sac.actor.mu, tensors, optimizers)
     network |= {"net_arch": []}
     dqn: Any = DQN(**common, **replay, target_update_interval=2000, exploration_fraction=0.4, policy_kwargs=network)
     return Learner(

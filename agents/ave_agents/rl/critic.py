@@ -33,6 +33,14 @@ class AimedValue(nn.Module):
         return terms[:, :1] + (nn.functional.softplus(terms[:, 1:]) * nearness).sum(1, keepdim=True)
 
 
+class Borrowed(nn.Module):
+    """Runs another network's module, and neither trains nor stores it."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.forward = torch.no_grad()(module.forward)  # type: ignore[method-assign]
+
+
 class AimingPolicy(MultiInputPolicy):
     """The actor shares the critic's pool, which only the critic trains.
 
@@ -49,6 +57,5 @@ class AimingPolicy(MultiInputPolicy):
 
     def _build(self, lr_schedule: Any) -> None:
         super()._build(lr_schedule)
-        self.actor.features_extractor = self.critic.features_extractor
-        head = [*self.actor.mu.parameters(), *self.actor.log_std.parameters()]
-        self.actor.optimizer = self.optimizer_class(head, lr=lr_schedule(1))  # type: ignore[call-arg]
+        self.actor.features_extractor = Borrowed(self.critic.features_extractor)  # type: ignore[assignment]
+        self.actor.optimizer = self.optimizer_class(self.actor.parameters(), lr=lr_schedule(1))  # type: ignore[call-arg]

@@ -13,12 +13,12 @@ from ave_env.errors import AVEError
 class TokenExtractor(BaseFeaturesExtractor):
     """For `MultiInputPolicy`, on the `tokens` and `token_features` observations."""
 
-    def __init__(self, observation_space: Any, features_dim: int = 64, squashed: bool = False) -> None:
+    def __init__(self, observation_space: Any, features_dim: int = 64, **shape: Any) -> None:
         if not isinstance(observation_space, spaces.Dict):
             raise AVEError('TokenExtractor needs observation="tokens" or "token_features".')
         super().__init__(observation_space, features_dim)
         features: Any = observation_space.spaces.get("features")
-        self.pool = TokenPool(PoolShape(0 if features is None else features.shape[1], features_dim, squashed))
+        self.pool = TokenPool(PoolShape(0 if features is None else features.shape[1], features_dim, **shape))
 
     def forward(self, observations: dict[str, Tensor]) -> Tensor:
         return self.pool(observations)

@@ -22,6 +22,11 @@ class PoolShape(NamedTuple):
     features: int = 64
     squashed: bool = False
     """Whether the action goes through tanh, as SAC's does."""
+    contrast: bool = False
+    """Whether a cell of a raw patch has its contrast beside its colour, which tells things from backdrops."""
+    script_steps: int = 0
+    """The last outputs count the glimpses so far, one-hot, so that a linear head can hold this long a script."""
+    glimpse_tokens: int = 4
 
 
 class TokenPool(nn.Module):
@@ -34,10 +39,11 @@ class TokenPool(nn.Module):
     def __init__(self, shape: PoolShape) -> None:
         super().__init__()
         self.shape, width = shape, FEATURE_WIDTH if shape.token_width else CELL_WIDTH
-        self.content = nn.Linear(shape.token_width + 1 if shape.token_width else 3, width)
+        self.content = nn.Linear(shape.token_width + 1 if shape.token_width else 3 + shape.contrast, width)
         self.place = nn.Linear(3, width, bias=False)
         self.scores = nn.Linear(width, HEADS)
-        self.mix = nn.Sequential(nn.Linear(HEADS * (width + 4) + 3, shape.features - POINTER), nn.Tanh())
+        mixed = shape.features - POINTER - shape.script_steps
+        self.mix = nn.Sequential(nn.Linear(HEADS * (width + 4) + 3, mixed), nn.Tanh())
         nn.init.normal_(self.place.weight, std=0.02)
 
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
@@ -60,7 +66,8 @@ class TokenPool(nn.Module):
         progress = torch.cat([(tokens == 0).float(), torch.log2(tokens.clamp(4, 64) / 8), sure], -1)
         mixed = self.mix(torch.cat([torch.cat([what, xy, scale, 2 * spread], -1).flatten(1), progress], -1))
         pointer = xy[:, 0].clamp(-0.98, 0.98).atanh() if self.shape.squashed else xy[:, 0]
-        return torch.cat([pointer, mixed], -1)
+        step = (tokens // self.shape.glimpse_tokens).clamp(max=self.shape.script_steps - 1)
+        return torch.cat([pointer, mixed, step == torch.arange(self.shape.script_steps, device=step.device)], -1)
 
     def _items(self, observation: dict[str, Tensor], boxes: Tensor, used: int) -> tuple[Tensor, Tensor]:
         """What each item holds, and its centre from -1 to 1."""
@@ -69,9 +76,14 @@ class TokenPool(nn.Module):
             attention = observation["attention"][:, :used, None] * observation["mask"].sum(1)[:, None, None]
             return torch.cat([features, attention], -1)[:, :, None], centres(boxes)[:, :, None] * 2 - 1
         patches = observation["patches"][:, :used].flatten(0, 1).permute(0, 3, 1, 2).float()
-        cells = F.adaptive_avg_pool2d(patches, CELLS).permute(0, 2, 3, 1).reshape(*boxes.shape[:2], CELLS**2, 3)
+        means = F.adaptive_avg_pool2d(patches, CELLS)
+        cells = (means - 112) / 24
+        if self.shape.contrast:
+            variance = (F.adaptive_avg_pool2d(patches.square(), CELLS) - means.square()).mean(1, keepdim=True)
+            cells = torch.cat([cells / 3, variance.clamp(min=0).log1p() - 5], 1)
+        cells = cells.permute(0, 2, 3, 1).reshape(*boxes.shape[:2], CELLS**2, -1)
         parts = within(torch.from_numpy(unit_grid(CELLS)).to(boxes.device), boxes[:, :, None])
-        return (cells - 112) / 24, centres(parts) * 2 - 1
+        return cells, centres(parts) * 2 - 1
 
     def gflops(self, tokens: int) -> float:
         """Of one step, with a full budget of tokens."""

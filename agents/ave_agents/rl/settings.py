@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from ave_env.errors import require_between, require_count, require_each
+from ave_env.errors import AVEError, require_between, require_count, require_each
+
+MOST_IMITATED = 200_000
+"""Their observations are held in memory."""
 
 
 @dataclass(frozen=True)
 class AgentSettings:
+    """The defaults suit a fast observer, such as Needle's."""
+
     algorithm: Literal["ppo", "sac", "dqn"] = "ppo"
     """dqn chooses among the cells of a pyramid."""
     out: Path = Path("runs/train-agent")
@@ -26,6 +31,8 @@ class AgentSettings:
     token_price: float = 0.0
     min_crop: float | None = None
     """Train on random off-centre crops, down to this side: by default 0.6, and 1 for generated scenes."""
+    imitate: int = 0
+    """Before PPO, search this many scenes for good glimpses, and imitate what was found."""
     steps: int = 60_000
     n_envs: int = 64
     rollout: int = 1536
@@ -46,7 +53,17 @@ class AgentSettings:
     def __post_init__(self) -> None:
         require_each(require_count, self, ("steps", "n_envs", "rollout", "reuse", "tune_every"))
         require_count("--batch", self.batch, low=2)
+        require_count("--imitate", self.imitate, low=0, high=MOST_IMITATED)
+        if self.imitate and self.algorithm != "ppo":
+            raise AVEError(f"Only ppo can start by imitation. For {self.algorithm}, pass --imitate 0.")
         require_between("--lr", self.lr, 0)
         require_between("--gamma", self.gamma, 0, 1)
         require_between("--buffer-gb", self.buffer_gb, 0)
         require_between("--min-crop", 1 if self.min_crop is None else self.min_crop, 0.05, 1)
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "scratch": {},
+    "photos": {"imitate": 3200, "opening": False, "reward": "final", "min_crop": 0.8, "steps": 24_576}
+    | {"rollout": 4096, "batch": 512, "lr": 1e-4, "gamma": 1.0, "tune_every": 8192},
+}  # fmt: skip

@@ -8,12 +8,16 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import configure
 
 from ave_agents.referee import Referee
+from ave_agents.rl import imitation
 from ave_agents.rl.agent import Agent
 from ave_agents.rl.algorithms import make_learner
+from ave_agents.rl.answers import Answered
 from ave_agents.rl.settings import AgentSettings
 from ave_agents.rl.vec_env import make_vec_env
+from ave_agents.sequences import LayoutScorer
 from ave_env.observer import Observer
 from ave_env.progress import progress
+from ave_env.rules import Rules
 from ave_env.scenes.crops import RandomCrops
 from ave_env.scenes.source import SceneSource
 from ave_env.scenes.splits import hold_out, sample
@@ -22,19 +26,26 @@ from ave_env.wrappers import VectorPyramidActions
 from elastic_model.training.checkpoint import Checkpoint, deciding
 
 HELD_OUT_SCENES = 500
+SCRIPT_SCENES = 200
 RULES = ("budget", "glimpse_grid", "observation", "stop", "opening")
 
 
 def train_agent(settings: AgentSettings, source: SceneSource, observer: Observer, **world_options: Any) -> Agent:
     """`world_options` are the environment's `device`, `resampling` and `fit`."""
     fitting, tuning = hold_out(source)
+    tuning = sample(tuning, HELD_OUT_SCENES, seed=0)
+    held_out = World(tuning, observer, len(tuning), **world_options)
     min_crop = settings.min_crop or (1.0 if source.generated else 0.6)
+    training: SceneSource = fitting
+    if min_crop < 1:
+        labelled = Answered(held_out.over(fitting, 1)) if source.labelled == "none" else fitting
+        training = RandomCrops(labelled, min_crop, settings.seed)
     rules = {name: getattr(settings, name) for name in RULES}
     envs = make_vec_env(
         "AVE/Photos-v0",
         settings.n_envs,
         wrapper=partial(VectorPyramidActions, levels=settings.levels) if settings.algorithm == "dqn" else None,
-        data=RandomCrops(fitting, min_crop, settings.seed) if min_crop < 1 else fitting,
+        data=training,
         unlabelled=False,
         model=observer,
         reward=settings.reward,
@@ -42,8 +53,6 @@ def train_agent(settings: AgentSettings, source: SceneSource, observer: Observer
         **rules,
         **world_options,
     )
-    tuning_scenes = sample(tuning, HELD_OUT_SCENES, seed=0)
-    held_out = World(tuning_scenes, observer, len(tuning_scenes), **world_options)
     learner = make_learner(settings, envs, world_options.get("device", "cpu"))
     model = {"name": observer.spec.name, "fingerprint": observer.spec.fingerprint, "resampling": held_out.resampling}
     precision = getattr(observer, "precision", None)
@@ -54,6 +63,9 @@ def train_agent(settings: AgentSettings, source: SceneSource, observer: Observer
     agent = Agent(learner.pool, learner.head, record | {"made_by": {"command": "train-agent", "settings": identity}})
     checkpoint = Checkpoint(settings.out, identity, learner.tensors, learner.optimizers)
 
+    if settings.imitate and not checkpoint.exists():
+        _warm_start(agent, settings, held_out.over(sample(fitting, SCRIPT_SCENES, seed=0)), training)
+        checkpoint.save(0)
     learner.model.num_timesteps = first = checkpoint.restore()
     learner.model.set_random_seed(settings.seed * 2**16 % 2**31 + first % 2**31)  # new scenes after a resume
     learner.model.set_logger(configure(str(settings.out / "logs"), ["tensorboard"]))
@@ -68,6 +80,17 @@ def train_agent(settings: AgentSettings, source: SceneSource, observer: Observer
         envs.close()
     agent.save(settings.out)
     return agent
+
+
+def _warm_start(agent: Agent, settings: AgentSettings, plain: World, training: SceneSource) -> None:
+    """Imitate a search, and keep the agent as it is then, to show what RL adds."""
+    rules, rng = Rules(**agent.record["rules"]), np.random.default_rng(settings.seed)
+    with LayoutScorer(plain, "Scripting") as scorer:
+        actions = imitation.script(scorer, rules, agent.pool.shape.script_steps)
+    indices = np.sort(rng.choice(len(training), settings.imitate, replace=settings.imitate > len(training)))
+    lessons = imitation.search(plain.over(training, imitation.SEARCH_BATCH), indices, actions, rules, rng)
+    print(f"Imitation explains {imitation.imitate(agent, actions, lessons, rng):.1%} of the search's corrections.")
+    agent.save(settings.out / "before-rl")
 
 
 class _Watcher(BaseCallback):

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from ave_env.errors import AVEError
-from ave_env.scenes.opening import open_scenes
-from ave_env.scenes.splits import Unlabelled, sample
+from ave_env.scenes.splits import sample
 from ave_scenarios import flags
 from ave_scenarios.reporting.report import Report
 from elastic_model.training.adapt import AdaptSettings, adapt
@@ -22,7 +21,7 @@ class Settings(AdaptSettings):
 def run(settings: Settings) -> None:
     if settings.data is None:
         raise AVEError("This needs training photographs: pass --data PATH.")
-    sources = [open_scenes(name, settings.split, unlabelled=True) for name in flags.names(settings.data, "--data")]
+    source = flags.photographs(settings.data, "--data", settings.split)
     Report(settings.out)
-    folder = adapt(settings, sample(Unlabelled(sources), settings.limit, settings.seed))
+    folder = adapt(settings, sample(source, settings.limit, settings.seed))
     print(f"Saved the adapted model. Use it with --model {folder}")

@@ -36,7 +36,8 @@ class Settings(flags.ScoringFlags):
     judge: str | None = None
     """A second model, which scores the same boxes."""
     tune_on: str | None = None
-    """Training data on which to tune zoom and fixed, where no tuning ships for the model and budget."""
+    """Training data on which to tune zoom and fixed, where no tuning ships for the model and budget.
+    Several are comma-separated, and are then scored by agreement."""
     target: float | None = None
     """Report the tokens that each policy needs for this score; by default, nine tenths of the best."""
     out: Path = Path("runs/compare")

@@ -29,6 +29,7 @@ EXPERIMENTS: dict[str, Callable[[int], list[Condition]]] = {
     "density": supplement.density,
     "blocks": supplement.blocks,
     "redundancy": supplement.redundancy,
+    "sharpening": supplement.sharpening,
 }
 TRAINING = ("share", "patchmix")
 RANKED = ("single", "pairs", "combined")
@@ -39,7 +40,7 @@ class Settings(flags.ScoringFlags):
     model: str | None = None
     """Models to compare, comma-separated: ours, any timm name, or paths."""
     experiments: str = "single,pairs,combined"
-    """Comma-separated: single, pairs, combined, stability, density, blocks, redundancy; or all of these.
+    """Comma-separated: single, pairs, combined, stability, density, blocks, redundancy, sharpening; or all of these.
     share and patchmix train their own models, on the data's train split."""
     points: int = 3
     """Points in each sweep, from no perturbation to the strongest."""

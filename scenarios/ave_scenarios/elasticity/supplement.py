@@ -1,4 +1,4 @@
-"""The supplement's experiments: grid density, rescaling against dropping, and redundant patches."""
+"""The supplement's experiments: grid density, rescaling against dropping, and redundant patches; and one of ours."""
 
 from functools import partial
 
@@ -58,3 +58,14 @@ def redundancy(points: int) -> list[Condition]:
     return _plain_at_zero(
         [Condition("redundancy", label, 100 * s, f"redundant {s:g}", partial(with_redundant, s)) for s in shares]
     )
+
+
+def sharpened(glimpses: int, native: int, rng: np.random.Generator) -> np.ndarray:
+    """The 4×4 grid, and glimpses twice as sharp at random places."""
+    closer = split(random_patches(glimpses, (0.25, 0.25), rng), 2)
+    return np.concatenate([unit_grid(4), closer.reshape(-1, 3)])
+
+
+def sharpening(points: int) -> list[Condition]:
+    label = "Sharper glimpses added to a 4×4 grid"
+    return [Condition("sharpening", label, n, f"sharpened {n}", partial(sharpened, n)) for n in range(points)]

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 
-from ave_agents.rl.settings import AgentSettings
+from ave_agents.rl.settings import PRESETS, AgentSettings
 from ave_env.arrays import resolve_device
 from ave_env.world import default_model, resolve_observer
 from ave_scenarios.flags import ModelFlags
 from ave_scenarios.reporting.report import Report
 
+__all__ = ["PRESETS", "Settings", "run"]
+
 
 @dataclass(frozen=True)
 class Settings(AgentSettings, ModelFlags):
-    pass
+    preset: str = "scratch"
+    """Defaults for the other flags: scratch, for a fast observer; or photos, which imitates a search before PPO."""
 
 
 def run(settings: Settings) -> None:

@@ -1,0 +1,123 @@
+"""A warm start for a slow observer: imitate a search, which learns far more from each pass than RL does."""
+
+import math
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from ave_agents.policy import Briefing, Policy
+from ave_agents.referee import Referee
+from ave_agents.rl.agent import Agent
+from ave_agents.sequences import LayoutScorer, continued, first_sequence
+from ave_env.boxes import Layout, action_to_glimpse, glimpse_to_action, split
+from ave_env.progress import progress
+from ave_env.rules import Rules
+from ave_env.world import World
+
+SEARCH_BATCH = 32
+PAIRS = 2
+"""Each scene tries this many random moves, and their opposites."""
+MOVE = (0.12, 0.12, 0.2)
+"""The deviation of a move in x, y and zoom, in the action's units."""
+FIT_BATCH, FIT_RATE, EPOCHS, PATIENCE = 256, 1e-3, 40, 5
+
+
+class Lessons(NamedTuple):
+    """One row for each step of each searched scene, in the order of the scenes."""
+
+    observations: dict[str, np.ndarray]
+    actions: np.ndarray
+
+
+def script(scorer: LayoutScorer, rules: Rules, steps: int) -> np.ndarray:
+    """Actions (steps, 3) that suit scenes on average: the best sequence for the budget, then more for larger ones."""
+    grid = rules.glimpse_grid
+    glimpses = first_sequence(rules.budget // grid**2, grid, scorer, rules.opening)
+    return glimpse_to_action(continued(glimpses, steps, grid, scorer), grid)
+
+
+class _Recorder(Policy):
+    def __init__(self, actions: np.ndarray, rules: Rules) -> None:
+        self.actions, self.observation, self.glimpse_grid = actions, rules.observation, rules.glimpse_grid
+
+    def begin(self, briefing: Briefing) -> None:
+        super().begin(briefing)
+        self.seen: list[dict[str, np.ndarray]] = []
+
+    def act(self, observation: Any) -> np.ndarray:
+        self.seen.append(observation)
+        return np.tile(self.actions[len(self.seen) - 1], (self.briefing.count, 1))
+
+
+def search(world: World, indices: np.ndarray, actions: np.ndarray, rules: Rules, rng: np.random.Generator) -> Lessons:
+    """On each scene, move the script's later glimpses together, and weigh each move by the truth's probability.
+
+    The first glimpse stays, as it is taken before anything is seen.
+    """
+    grid, seen, better = rules.glimpse_grid, [], []
+    actions = actions[: rules.budget // grid**2]
+    for batch in progress(np.array_split(indices, math.ceil(len(indices) / SEARCH_BATCH)), "Searching"):
+        moves = rng.normal(0, MOVE, (PAIRS, len(batch), 1, 3))
+        tries = np.stack([_moved(actions, move, grid) for move in (0 * moves[0], *moves, *-moves)])
+        with Referee(world, batch) as referee:
+            recorder = _Recorder(actions, rules)
+            logits = [referee.play(recorder, rules.budget).logits]
+            for boxes in split(action_to_glimpse(tries[1:], grid), grid):
+                logits.append(referee.sense(Layout.full(boxes.reshape(len(batch), -1, 3))).logits)
+            worth = np.stack([world.task.log_likelihood(each, referee.truth()) for each in logits])
+        weights = torch.from_numpy(worth).softmax(0).numpy()
+        better.append((weights[..., None, None] * tries).sum(0))
+        seen.append({name: np.stack([step[name] for step in recorder.seen], 1) for name in recorder.seen[0]})
+    observations = {name: np.concatenate([part[name] for part in seen]) for name in seen[0]}
+    return Lessons(
+        {name: part.reshape(-1, *part.shape[2:]) for name, part in observations.items()},
+        np.concatenate(better).reshape(-1, 3).astype(np.float32),
+    )
+
+
+def _moved(actions: np.ndarray, move: np.ndarray, grid: int) -> np.ndarray:
+    """Actions (steps, 3) under moves (B, 1, 3). Later glimpses scale about the centre, so that tiles still abut."""
+    moved = actions + move
+    factor = action_to_glimpse(moved, grid)[..., 2:] / action_to_glimpse(actions, grid)[..., 2:]
+    moved[..., :2] = actions[:, :2] * factor + move[..., :2]
+    moved[:, 0] = actions[0]
+    return moved.clip(-1, 1)
+
+
+def imitate(agent: Agent, actions: np.ndarray, lessons: Lessons, rng: np.random.Generator) -> float:
+    """Set the agent to play the script, then fit its corrections, for as long as the last tenth of scenes gains.
+
+    Returns the share of that tenth's squared error that the corrections removed.
+    """
+    head: Any = agent.network[1]
+    device = head.weight.device
+    with torch.no_grad():
+        head.weight[:3], head.bias[:3] = 0, 0
+        head.weight[:3, -len(actions) :] = torch.from_numpy(actions.T)
+
+    def error(rows: np.ndarray) -> torch.Tensor:
+        seen = {name: torch.as_tensor(part[rows], device=device) for name, part in lessons.observations.items()}
+        wanted = torch.as_tensor(lessons.actions[rows], device=device)
+        return nn.functional.mse_loss(agent.network(seen)[:, :3], wanted, reduction="sum")
+
+    def batches(rows: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(rows, math.ceil(len(rows) / FIT_BATCH))
+
+    fitting, checking = np.split(np.arange(len(lessons.actions)), [len(lessons.actions) * 9 // 10])
+    optimizer, errors, best = torch.optim.Adam(agent.network.parameters(), FIT_RATE), [], {}
+    for epoch in progress(range(EPOCHS), "Imitating", unit=" epochs"):
+        with torch.no_grad():
+            errors.append(sum(float(error(rows)) for rows in batches(checking)))
+        if errors[-1] == min(errors):
+            best = deepcopy(agent.network.state_dict())
+        elif epoch - np.argmin(errors) >= PATIENCE:
+            break
+        for rows in batches(rng.permutation(fitting)):
+            error(rows).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    agent.network.load_state_dict(best)
+    return 1 - min(errors) / max(errors[0], 1e-12)
