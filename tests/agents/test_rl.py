@@ -8,10 +8,15 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from ave_agents import TokenExtractor, load_agent, make_vec_env
+from ave_agents.referee import Referee
 from ave_agents.rl.algorithms import buffer_size
 from ave_agents.rl.settings import AgentSettings
 from ave_agents.rl.train import train_agent
 from ave_env import Belief, ObserverSpec, SceneSource
+from ave_env.boxes import centres
+from ave_env.scenes.source import Subset
+from ave_env.scenes.splits import Unlabelled
+from ave_env.world import World
 from helpers import assert_same, ave, read_csv
 
 NEEDLE = "AVE/Needle-v0"
@@ -91,9 +96,6 @@ class RednessObserver:
 
 @pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 3000), ("sac", 3000), ("dqn", 6000)])
 def test_each_algorithm_learns_where_to_look(tmp_path, algorithm, steps):
-    from ave_agents.referee import Referee
-    from ave_env.world import World
-
     sizes = {"n_envs": 32, "rollout": 256, "batch": 64, "reuse": 4, "levels": 2, "lr": 0.01}
     train_agent(AgentSettings(algorithm, tmp_path, budget=8, steps=steps, **sizes), Beacon(), RednessObserver())
     with Referee(World(Beacon(), RednessObserver(), 4), np.arange(0, 40, 10)) as referee:
@@ -130,22 +132,48 @@ def test_an_agent_resumes_competes_and_refuses_another_model(folders, model_path
     assert "was trained with the model" in capsys.readouterr().err
 
 
-def test_the_shipped_needle_agent_leads_every_blind_rival(tmp_path):
-    assert (
-        ave(
-            "compare",
-            "--data",
-            "needle",
-            "--limit",
-            100,
-            "--policies",
-            "ppo,grid,shuffled",
-            "--budgets",
-            16,
-            "--out",
-            tmp_path,
-        )
-        == 0
-    )
-    ppo, *rivals = (float(row["score"]) for row in read_csv(tmp_path / "results.csv"))
-    assert ppo >= 90 and max(rivals) < 40
+def test_the_shipped_needle_agents_lead_every_blind_rival(tmp_path):
+    flags = "--limit", 100, "--policies", "ppo,sac,grid,shuffled", "--budgets", 16, "--out", tmp_path
+    assert ave("compare", "--data", "needle", *flags) == 0
+    ppo, sac, *rivals = (float(row["score"]) for row in read_csv(tmp_path / "results.csv"))
+    assert min(ppo, sac) >= 90 and max(rivals) < 40
+
+
+class Lopsided(Beacon):
+    """The red patch is a little to the left of the middle, or to the right."""
+
+    def image(self, index, size):
+        pixels, left = np.full((16, 16, 3), 110, np.uint8), 2 + 4 * (index // 10 % 2)
+        pixels[4:12, left : left + 8] = (200, 60, 60)
+        return pixels
+
+
+class SharpRednessObserver(RednessObserver):
+    def observe(self, patches, boxes, mask, *, tokens=False):
+        return Belief(8 * super().observe(patches, boxes, mask).logits - np.float32([6, 0]))
+
+
+def test_imitation_alone_learns_to_move_towards_the_subject(tmp_path):
+    sizes = {"steps": 32, "n_envs": 16, "rollout": 32, "batch": 16, "lr": 0.0}
+    train_agent(AgentSettings("ppo", tmp_path, budget=8, imitate=1500, **sizes), Lopsided(), SharpRednessObserver())
+    agent = load_agent(tmp_path / "before-rl")
+    with Referee(World(Lopsided(), RednessObserver(), 2), np.array([0, 10])) as referee:
+        boxes = referee.play(agent, 48).layout.boxes
+        assert_same(referee.play(load_agent(tmp_path), 48).layout.boxes, boxes)  # PPO starts from this very agent
+    left, right = centres(boxes[:, 4:8]).mean(1)[:, 0]
+    assert left < 0.49 and right > 0.51
+    assert len(np.unique(boxes[0].round(2), axis=0)) > 40  # Past its own budget, it still looks at new places.
+
+
+def test_crops_of_an_unlabelled_scene_share_one_full_view(tmp_path):
+    class Counting(RednessObserver):
+        full_views = 0
+
+        def observe(self, patches, boxes, mask, *, tokens=False):
+            self.full_views += len(mask) * (mask.shape[1] > 8)
+            return super().observe(patches, boxes, mask)
+
+    observer, scenes = Counting(), Unlabelled([Subset(Beacon(), np.arange(10))])
+    sizes = {"steps": 256, "n_envs": 16, "rollout": 128, "batch": 64}
+    train_agent(AgentSettings("ppo", tmp_path, budget=8, **sizes), scenes, observer)
+    assert observer.full_views == 10

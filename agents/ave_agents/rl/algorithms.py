@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor, nn
 
@@ -67,8 +68,12 @@ def make_learner(settings: AgentSettings, envs: VecEnv, device: str) -> Learner:
             actor.log_std.data[:3] = math.log(IMITATED_DEVIATION)
         return Learner(ppo, actor.pi_features_extractor.pool, actor.action_net, actor.state_dict(), [actor.optimizer])
     if settings.algorithm == "sac":
-        network |= {"net_arch": {"pi": [], "qf": []}}
+        network |= {"net_arch": []}
         common["policy"] = AimingPolicy
+        # Entropy alone would be spent on the zoom, and leave the aim unexplored.
+        deviation = np.zeros(envs.action_space.shape or ())
+        deviation[:POINTER] = FIRST_DEVIATION[:POINTER]
+        replay["action_noise"] = NormalActionNoise(0 * deviation, deviation)
         sac: Any = SAC(**common, **replay, tau=0.02, ent_coef="auto_0.03", target_entropy=-3.0, policy_kwargs=network)
         _start_as_pointer(sac.actor.mu, sac.actor.log_std.bias)
         nn.init.zeros_(sac.actor.log_std.weight)

@@ -1,36 +1,41 @@
-"""SAC's networks for aiming: the critic learns where to point, and the actor reads it off."""
+"""SAC's networks for aiming: the critic learns where a glimpse pays, and the actor points there."""
 
 from typing import Any
 
 import torch
-from stable_baselines3.common.policies import ContinuousCritic
+import torch.nn.functional as F
+from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.sac.policies import MultiInputPolicy
 from torch import Tensor, nn
 
 from ave_agents.rl.pooling import POINTER
 
-REACHES = (0.08, 0.16, 0.32)
-"""Distances from the pointer, in the action's units, at which an action counts as near it."""
+REACHES = (0.1, 0.2)
+"""Distances, in the action's units, within which a glimpse counts as aimed at an item."""
+WIDTH = 64
 
 
-class AimedValue(nn.Module):
-    """A state's value, plus what a glimpse gains by how near it is to the pointer."""
+class AimCritic(BaseModel):
+    """Twin values: that of the state, plus a gain for the attention that lies near the glimpse.
 
-    def __init__(self, inputs: int, action_size: int, width: int = 64) -> None:
-        super().__init__()
-        self.action_size = action_size
-        self.terms = nn.Sequential(
-            nn.Linear(inputs - 2 * POINTER, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(),
-            nn.Linear(width, 1 + len(REACHES)),
-        )  # fmt: skip
+    A reward then teaches the pool directly which item was under the glimpse.
+    """
 
-    def forward(self, joined: Tensor) -> Tensor:
-        features, action = joined[:, : -self.action_size], joined[:, -self.action_size :]
-        miss = (action[:, :POINTER] - features[:, :POINTER].tanh()).square().sum(1, keepdim=True)
-        nearness = torch.exp(-miss / (2 * miss.new_tensor(REACHES) ** 2))
-        terms = self.terms(torch.cat([features[:, POINTER:], action[:, POINTER:]], dim=1))
-        # Gains are positive, or the pointer could as well learn where not to look.
-        return terms[:, :1] + (nn.functional.softplus(terms[:, 1:]) * nearness).sum(1, keepdim=True)
+    def __init__(self, observation_space: Any, action_space: Any, features_extractor: Any) -> None:
+        super().__init__(observation_space, action_space, features_extractor=features_extractor)
+        inputs = features_extractor.features_dim + action_space.shape[0] - 2 * POINTER
+        self.twins = nn.ModuleList(
+            nn.Sequential(nn.Linear(inputs, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 1 + len(REACHES))) for _ in range(2)
+        )
+
+    def forward(self, observation: dict[str, Tensor], actions: Tensor) -> tuple[Tensor, ...]:
+        extractor: Any = self.features_extractor
+        features, attention, places = extractor.pool.attend(observation)
+        misses = (actions[:, None, :POINTER] - places).square().sum(-1, keepdim=True)
+        near = (attention[..., None] * torch.exp(-misses / (2 * misses.new_tensor(REACHES) ** 2))).sum(1)
+        terms = (twin(torch.cat([features[:, POINTER:], actions[:, POINTER:]], dim=1)) for twin in self.twins)
+        # Gains are positive, or attention could as well learn where not to look.
+        return tuple(each[:, :1] + (F.softplus(each[:, 1:]) * near).sum(1, keepdim=True) for each in terms)
 
 
 class Borrowed(nn.Module):
@@ -42,20 +47,15 @@ class Borrowed(nn.Module):
 
 
 class AimingPolicy(MultiInputPolicy):
-    """The actor shares the critic's pool, which only the critic trains.
+    """The actor uses the critic's pool, which only the critic trains.
 
-    An actor with a pool of its own backs out to the whole scene before it can aim, and there no aim has a gradient.
+    A value's slope is felt only near the target, so it can't teach an actor's own pool to find one.
     """
 
-    def make_critic(self, features_extractor: Any = None) -> ContinuousCritic:
-        critic = super().make_critic(features_extractor)
-        size = self.action_space.shape[0]  # type: ignore[index]
-        critic.q_networks = [AimedValue(critic.features_extractor.features_dim + size, size) for _ in critic.q_networks]
-        for number, network in enumerate(critic.q_networks):
-            critic.add_module(f"qf{number}", network)
-        return critic.to(self.device)
+    def make_critic(self, features_extractor: Any = None) -> Any:
+        return AimCritic(self.observation_space, self.action_space, self.make_features_extractor()).to(self.device)
 
     def _build(self, lr_schedule: Any) -> None:
         super()._build(lr_schedule)
         self.actor.features_extractor = Borrowed(self.critic.features_extractor)  # type: ignore[assignment]
-        self.actor.optimizer = self.optimizer_class(self.actor.parameters(), lr=lr_schedule(1))  # type: ignore[call-arg]
+        self.actor.optimizer = torch.optim.Adam(self.actor.parameters(), lr_schedule(1))

@@ -47,6 +47,10 @@ class TokenPool(nn.Module):
         nn.init.normal_(self.place.weight, std=0.02)
 
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
+        return self.attend(observation)[0]
+
+    def attend(self, observation: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """The outputs, the first head's weights (B, items), and the items' centres (B, items, 2)."""
         used = max(1, int(observation["mask"].any(0).cumsum(0).argmax()) + 1)
         mask, boxes = observation["mask"][:, :used].bool(), observation["boxes"][:, :used]
         zoom = -torch.log2(boxes[..., 2:].clamp(min=1 / 64)) / 2 - 1
@@ -67,7 +71,8 @@ class TokenPool(nn.Module):
         mixed = self.mix(torch.cat([torch.cat([what, xy, scale, 2 * spread], -1).flatten(1), progress], -1))
         pointer = xy[:, 0].clamp(-0.98, 0.98).atanh() if self.shape.squashed else xy[:, 0]
         step = (tokens // self.shape.glimpse_tokens).clamp(max=self.shape.script_steps - 1)
-        return torch.cat([pointer, mixed, step == torch.arange(self.shape.script_steps, device=step.device)], -1)
+        script = step == torch.arange(self.shape.script_steps, device=step.device)
+        return torch.cat([pointer, mixed, script], -1), weights[:, 0], middles.flatten(1, 2)
 
     def _items(self, observation: dict[str, Tensor], boxes: Tensor, used: int) -> tuple[Tensor, Tensor]:
         """What each item holds, and its centre from -1 to 1."""
