@@ -26,7 +26,7 @@ def dense(step: Transition) -> Array:
 
 def final(step: Transition) -> Array:
     """The whole gain, paid at the end."""
-    return dense(step._replace(before=step.before * 0)) * step.done
+    return dense(step) * step.done
 
 
 def sparse(step: Transition) -> Array:
@@ -36,4 +36,4 @@ def sparse(step: Transition) -> Array:
 
 REWARDS: dict[str, Reward] = {"dense": dense, "final": final, "sparse": sparse}
 AT_THE_END = (final, sparse)
-"""The core asks for these only when an episode ends, to spare the observer."""
+"""The core asks for these only when an episode ends, to spare the observer. `before` is then the uniform belief."""

@@ -10,7 +10,7 @@ import pytest
 from ave_env.registration import ENVIRONMENTS
 from ave_env.simulator import KEYWORDS
 from ave_scenarios.cli import COMMANDS
-from helpers import ave
+from helpers import ROOT, ave
 
 NAMES = {
     "ave_env": "AVEError Belief Layout Needle Observer ObserverSpec Perturbation SceneSource Transition "
@@ -19,6 +19,7 @@ NAMES = {
     "elastic_model": "ElasticViT ModelConfig from_timm load_model load_observer make_observer save_model",
     "ave_agents": "Briefing Planner Policy TokenExtractor load_agent make_vec_env register_policy",
 }
+FLAGS = json.loads((ROOT / "tests/promised_flags.json").read_text())
 ARGUMENTS = {
     "ave_env.open_scenes": "data split labels unlabelled",
     "ave_env.action_to_glimpse": "actions glimpse_grid",
@@ -65,6 +66,12 @@ def test_every_command_has_help_and_the_shared_flags(command, capsys):
     settings = importlib.import_module(f"ave_scenarios.{command.replace('-', '_')}.command").Settings
     shared = {"seed", "out"} | ({"data", "split", "limit"} if command != "bench" else set())
     assert shared <= {field.name for field in fields(settings)}
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_every_promised_flag_remains(command):
+    settings = importlib.import_module(f"ave_scenarios.{command.replace('-', '_')}.command").Settings
+    assert set(FLAGS[command].split()) <= {field.name for field in fields(settings)}
 
 
 def test_every_benchmark_runs(tmp_path):

@@ -122,6 +122,12 @@ def test_the_oracle_bounds_the_rest_and_tuning_finds_needles_zoom():
     assert right["grid"] < right["zoom"] < right["oracle"]
 
 
+def test_rivals_are_tuned_under_the_runs_own_fit(world, observer):
+    crop, pad = (Tuning(World(world.source, observer, 2, fit=fit), world.source) for fit in ("crop", "pad"))
+    assert crop.fingerprint != pad.fingerprint
+    assert [tuning.get("fit", lambda scorer: scorer.world.fit) for tuning in (crop, pad)] == ["crop", "pad"]
+
+
 @pytest.mark.parametrize(
     ("boxes", "cause"),
     [(np.full((9, 3), 0.1), "over the budget"), ([[0.6, 0, 0.5]], "outside"), ([[np.nan] * 3], "outside")],

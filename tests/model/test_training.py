@@ -215,6 +215,21 @@ def test_an_adapter_learns_merges_exactly_and_resumes(data, tmp_path, capsys, mo
     assert_same(load_model(tmp_path / "cut").state_dict(), merged.state_dict())
 
 
+def test_an_adapter_starts_from_a_saved_one_of_its_shape(data, tmp_path, capsys, monkeypatch):
+    from elastic_model.saving import NamedModel
+    from elastic_model.training import adapt
+
+    base = NamedModel(tiny_model(positions=("bilinear",), depth=4), "base", "fingerprint", "base")
+    monkeypatch.setattr(adapt, "load_vit", lambda _: base)
+    first = tmp_path / "first"
+    command = "adapt", "--data", data, "--steps", 2, "--batch", 2, "--precision", "float32", "--device", "cpu"
+    assert ave(*command, "--lr", 0.01, "--out", first) == 0
+    assert ave(*command, "--lr", 0, "--seed", 1, "--start", first, "--out", tmp_path / "second") == 0
+    assert_same(load_bundle(tmp_path / "second", "model").tensors, load_bundle(first, "model").tensors)
+    assert ave(*command, "--rank", 3, "--start", first, "--out", tmp_path / "third") == 2
+    assert "another --rank" in capsys.readouterr().err
+
+
 def test_the_mix_gives_each_heuristic_one_share():
     from elastic_model.training.layout_mix import MIX
 

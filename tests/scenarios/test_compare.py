@@ -1,7 +1,6 @@
 import json
 import shutil
 import signal
-import time
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from ave_agents.referee import Referee
 from ave_scenarios.evaluation.runner import batches
 from ave_scenarios.reporting.tables import as_latex, as_markdown
 from elastic_model import save_model
-from helpers import TORCHRUN, ave, noise, python, read_csv, save, start, tiny_model
+from helpers import TORCHRUN, ave, noise, python, read_csv, save, tiny_model
 
 COLUMNS = ["model", "policy", "budget", "tokens", "gflops", "privileged", "metric", "score", "ci_low", "ci_high", "n"]
 
@@ -175,18 +174,6 @@ def test_a_mistake_gets_one_line_and_status_2(command, tmp_path, capsys, flags, 
     assert ave(*command, "--out", tmp_path, *flags) == 2
     (message,) = capsys.readouterr().err.splitlines()
     assert cause in message
-
-
-def test_ctrl_c_exits_and_leaves_no_partial_file(tmp_path):
-    process = start(
-        "-m", "ave_scenarios", "compare", "--data", "needle", "--policies", "oracle", "--budgets", 8, "--out", tmp_path
-    )
-    while not any(tmp_path.glob("progress/*/*")):
-        assert process.poll() is None, process.communicate()[0]
-        time.sleep(0.05)
-    process.send_signal(signal.SIGINT)
-    assert "Traceback" not in process.communicate(timeout=60)[0]
-    assert process.returncode == 130 and not list(tmp_path.rglob(".*"))
 
 
 @pytest.mark.hub

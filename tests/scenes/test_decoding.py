@@ -1,3 +1,4 @@
+import shutil
 import struct
 import threading
 import zlib
@@ -11,7 +12,9 @@ from ave_env import AVEError, Needle, SceneSource, open_scenes
 from ave_env.scenes import listing, packed
 from ave_env.scenes.cache import SceneCache
 from ave_env.scenes.images import decode
+from ave_env.scenes.readers import parquet
 from ave_env.scenes.source import load_scene
+from forms import write_parquet
 from helpers import assert_same, ave, class_folders, noise, png_bytes, save
 
 RGB = np.full((24, 32, 3), (200, 100, 50), np.uint8)
@@ -107,6 +110,24 @@ def test_a_remembered_listing_notices_a_new_file(tmp_path, monkeypatch):
     assert "red/new.png" in listing.list_images(tmp_path).paths()
 
 
+def test_a_fingerprint_survives_a_copy_but_not_an_edit(tmp_path):
+    original = open_scenes(class_folders(tmp_path / "first")).fingerprint()
+    copy = shutil.copytree(tmp_path / "first", tmp_path / "second", copy_function=shutil.copy)
+    assert open_scenes(copy).fingerprint() == original
+    file = copy / "red/red0.png"
+    file.write_bytes(file.read_bytes()[::-1])
+    assert open_scenes(copy).fingerprint() != original
+
+
+def test_small_parquet_data_is_read_once_in_any_order(tmp_path, monkeypatch):
+    write_parquet(tmp_path / "a.parquet", [noise(300, 300)] * 40, [0] * 40)
+    scenes, reads, reopen = open_scenes(tmp_path), [], parquet._open
+    monkeypatch.setattr(parquet, "_open", lambda file: reads.append(file) or reopen(file))
+    for index in (*range(0, 40, 2), *range(1, 40, 2)):
+        scenes.image(index, 300)
+    assert len(reads) == 20
+
+
 def test_a_pack_resumes_and_equals_its_source(yolo, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(packed, "SHARD", 3)
     write, out = packed._write_shard, tmp_path / "pack"
@@ -121,6 +142,7 @@ def test_a_pack_resumes_and_equals_its_source(yolo, tmp_path, monkeypatch, capsy
     finished = (out / "000000.safetensors").stat().st_mtime_ns
     assert ave("pack", "--data", yolo, "--out", out) == 0
     assert (out / "000000.safetensors").stat().st_mtime_ns == finished
+    assert (out / "000000.safetensors").stat().st_mode == (out / "pack.json").stat().st_mode
     ours, theirs = open_scenes(out), open_scenes(yolo)
     for index in range(4):
         assert (ours.label(index), ours.name(index)) == (theirs.label(index), theirs.name(index))

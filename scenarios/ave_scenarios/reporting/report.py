@@ -22,7 +22,7 @@ class Report:
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
         except OSError as error:
-            raise AVEError(f"Can't write to {folder}: {error.strerror}. Choose another --out.") from None
+            raise AVEError(f"Can't write to {folder}: {error.strerror}. Choose another folder.") from None
 
     def data(self, name: str, rows: Iterable[Row]) -> None:
         """Rows for machines: NAME.csv."""

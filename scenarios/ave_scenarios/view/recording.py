@@ -13,6 +13,7 @@ from ave_env.files import atomic
 from ave_env.progress import progress
 from ave_env.rendering.dashboard import Overlays
 from ave_env.rendering.screen import as_array
+from ave_scenarios.reporting.report import Report
 from ave_scenarios.view.drawing import draw_state
 from ave_scenarios.view.session import Session
 from ave_scenarios.view.settings import Settings
@@ -27,6 +28,7 @@ def record(settings: Settings, path: Path) -> None:
         raise AVEError(f"--record must end in .gif or .mp4, not {path.name!r}.")
     if not (settings.policy or settings.replay):
         raise AVEError("--record needs someone to play: pass --policy NAME or --replay FILE.")
+    Report(path.parent)
     frames = list(progress(_frames(Session(replace(settings, blind=False))), "Recording", unit=" frames"))
     frames += frames[-1:] * LAST_FRAME_REPEATS
     with atomic(path) as partial:

@@ -1,0 +1,51 @@
+"""Ctrl-C, sent to the whole process group as a terminal sends it."""
+
+import os
+import signal
+import time
+
+import pytest
+
+from ave_scenarios.cli import COMMANDS
+from helpers import start
+
+LONG_RUNS = {
+    "compare": "--data needle --policies oracle --budgets 8",
+    "view": "--data needle --policy attention --budget 4096 --record {out}/film.gif",
+    "train-agent": "--data needle --steps 9999999",
+    "adapt": "--data {folders} --model {model} --steps 999999 --save-every 1",
+    "train-model": "--data needle --preset needle --workers 2 --save-every 1",
+    "transfer": "--data needle --limit 999999 --model needle-vit",
+    "elasticity": "--data needle --experiments all --points 50",
+    "embeddings": "--data {folders} --preset small --batch 4 --epochs 999999",
+    "pack": "--data needle --split train --limit 999999 --size 8",
+    "bench": "--quick --rounds 999999",
+}
+
+
+def group_is_alive(group):
+    try:
+        os.killpg(group, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_ctrl_c_leaves_no_partial_file_or_stray_process(command, folders, model_path, tmp_path):
+    out = tmp_path / "out"
+    flags = LONG_RUNS[command].format(folders=folders, model=model_path, out=out).split()
+    process = start("-m", "ave_scenarios", command, *flags, "--out", out, start_new_session=True)
+    try:
+        while not out.exists():
+            assert process.poll() is None, process.communicate()[0]
+            time.sleep(0.05)
+        time.sleep(2)
+        os.killpg(process.pid, signal.SIGINT)
+        output = process.communicate(timeout=60)[0]
+        assert process.returncode == 130 and "Traceback" not in output, output
+        assert not list(out.rglob(".*"))
+        assert any(not group_is_alive(process.pid) or time.sleep(0.1) for _ in range(300))
+    finally:
+        if group_is_alive(process.pid):
+            os.killpg(process.pid, signal.SIGKILL)
