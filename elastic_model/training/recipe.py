@@ -117,8 +117,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "imagenet": {},
     "small": _CIFAR | {"width": 192, "depth": 9, "heads": 6, "epochs": 200, "batch": 512, "micro_batch": 512}
     | {"min_crop": 0.5, "drop_path": 0.1, "layer_scale": 0.1, "finetune_epochs": 5},
-    "tiny": _QUICK | _CIFAR | {"width": 64, "depth": 3, "heads": 2, "epochs": 4, "warmup_epochs": 0.3}
-    | {"min_crop": 1.0, "patchmix": 0.2},
+    "tiny": _QUICK | _CIFAR | {"width": 64, "depth": 3, "heads": 2, "epochs": 7, "warmup_epochs": 0.3}
+    | {"min_crop": 1.0, "patchmix": 0.2, "tokens": (8, 64), "micro_batch": 32},
     "needle": _QUICK | {"width": 64, "depth": 3, "heads": 2, "patch_size": 8, "scene_size": 128, "native_grid": 16}
     | {"resampling": "area", "layouts": "mix", "tokens": (8, 64), "epochs": 8, "epoch_size": 50_000}
     | {"warmup_epochs": 0.3, "min_crop": 1.0, "flip": False, "patchmix": 0.0, "lr": 2e-3},

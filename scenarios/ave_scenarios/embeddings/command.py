@@ -94,4 +94,5 @@ def _recipe(settings: Settings, out: Path, seed: int) -> Recipe:
     shared = {name: getattr(settings, name) for name in ("epochs", "batch", "lr", "min_crop", "device", "precision")}
     plain: dict[str, Any] = {"three_augment": False, "colour_jitter": 0, "repeats": 1, "mixup": 0, "patchmix": 0}
     plain |= {"elastic_share": 0, "drop_path": 0, "finetune_epochs": 0, "optimizer": "adamw", "loss": "ce"}
+    plain |= {"micro_batch": 32} if settings.size == "small" else {}  # which fits a CPU's cache
     return Recipe(out=out, seed=seed, warmup_epochs=settings.epochs / 40, **shared, **plain)
