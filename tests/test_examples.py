@@ -49,7 +49,8 @@ def test_own_classes_go_from_folders_to_a_comparison(model_path, tmp_path):
     for split in ("train", "val"):
         class_folders(tmp_path / "data" / split)
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    arguments = ROOT / "examples/own_classes.sh", tmp_path / "data", tmp_path, model_path, "64"
+    arguments = ROOT / "examples/own_classes.sh", tmp_path / "data", tmp_path, model_path
+    arguments += "--imitate", "32", "--steps", "128", "--rollout", "128", "--batch", "64"
     subprocess.run(["bash", *arguments], check=True, env=os.environ | path)
     assert len(read_csv(tmp_path / "compare/results.csv")) == 6
 

@@ -25,7 +25,7 @@ from elastic_model.training.validation import outcomes
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
-    "small": {"size": "small", "backbones": "vit", "epochs": 3, "seeds": 3, "min_crop": 1.0},
+    "small": {"size": "small", "backbones": "vit", "epochs": 5, "seeds": 3, "min_crop": 1.0},
 }
 
 

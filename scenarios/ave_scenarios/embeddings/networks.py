@@ -29,7 +29,7 @@ SIZES: dict[str, dict[str, dict[str, Any]]] = {
     },
     "small": {
         "images": _SMALL,
-        "vit": _TINY_VIT,
+        "vit": _TINY_VIT | {"patch_size": 8, "native_grid": 4},  # a grid for which the paper gives the distances
         "t2t": _TINY_VIT,
         "swin": {"embed_dim": 32, "depths": (2, 2), "num_heads": (2, 4), "window_size": 4, "mlp_ratio": 2.0},
     },
