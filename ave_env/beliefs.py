@@ -4,7 +4,7 @@ import numpy as np
 
 from ave_env.arrays import Array, like, zeros
 from ave_env.errors import AVEError
-from ave_env.observer import Belief, Observer
+from ave_env.observer import Belief, Observer, belief_of
 
 
 class Beliefs:
@@ -39,7 +39,7 @@ class Beliefs:
             return self.held
         at, used = like(rows, patches), int(np.flatnonzero(mask[rows].any(0))[-1]) + 1
         seen = patches[at, :used], boxes[at, :used], like(mask[rows, :used], patches)
-        fresh = self.observer.observe(*seen, tokens=self.with_tokens)
+        fresh = belief_of(self.observer, *seen, self.with_tokens)
         for name, field, value in zip(Belief._fields, self.held, fresh, strict=True):
             if field is None or (value is None and name == "attention"):
                 continue

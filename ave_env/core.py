@@ -136,6 +136,8 @@ class Episodes:
         before = xp.zeros_like(after) if before is None else before
         truth, done = like(self.truth(rows), rewards), like(self.done[rows], rewards)
         gained = like(self.reward(Transition(self.world.task, before, after, truth, done)), rewards)
+        if callable(self.rules.reward) and (gained.shape != (len(rows),) or not xp.all(xp.isfinite(gained))):
+            raise AVEError(f"A reward must return one finite number for each of {len(rows)} episodes, not {gained}.")
         rewards[at] += xp.astype(gained, xp.float32)
         return rewards
 

@@ -1,12 +1,13 @@
 """What the environment needs of an observer."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from ave_env.arrays import Array
+from ave_env.arrays import Array, on_device
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,32 @@ class Observer(Protocol):
     def observe(self, patches: Array, boxes: Array, mask: Array, *, tokens: bool = False) -> Belief:
         """The belief from uint8 patches (B, T, P, P, 3), boxes (B, T, 3) and a mask (B, T).
 
-        These are NumPy arrays on the CPU and tensors elsewhere; the belief may hold either. Every scene
-        has a token. Per-token features and attention are needed only if `tokens` is set.
+        A torch module always gets tensors, on its own device. Any other observer gets the environment's kind
+        of array. The belief may hold either kind. Every scene has a token. Per-token features and attention are
+        needed only if `tokens` is set.
         """
         ...
 
     def gflops(self, counts: np.ndarray) -> np.ndarray:
         """The cost of one pass over each of these numbers of tokens; a multiply-add counts as two."""
         ...
+
+
+def belief_of(observer: Any, patches: Array, boxes: Array, mask: Array, tokens: bool = False) -> Belief:
+    """Call an observer as the frozen thing that it stands for: with no gradients, and a module in eval mode."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return observer.observe(patches, boxes, mask, tokens=tokens)
+    seen, training = (patches, boxes, mask), []
+    if isinstance(observer, torch.nn.Module):
+        weights = next(observer.parameters(), None)
+        device = str(getattr(patches if weights is None else weights, "device", "cpu"))
+        seen = on_device(patches, device), on_device(boxes, device), on_device(mask, device)
+        training = [module for module in observer.modules() if module.training]
+        observer.eval()
+    try:
+        with torch.no_grad():
+            return observer.observe(*seen, tokens=tokens)
+    finally:
+        for module in training:
+            module.training = True

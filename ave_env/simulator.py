@@ -113,7 +113,7 @@ class Simulator:
         ended = rows[episodes.done[rows]]
         if len(ended) and (episodes.reward or not world.by_agreement):
             truth = episodes.truth(ended)
-            add("label", ended, truth)
+            add("label", ended, self.outward(truth))
             if episodes.reward:
                 logits = episodes.belief(ended).logits[like(ended, episodes.boxes)]
                 add("score", ended, self.outward(world.task.outcome(logits, like(truth, logits))))

@@ -8,7 +8,7 @@ from ave_env.arrays import like, resolve_device, to_numpy
 from ave_env.boxes import Layout, unit_grid
 from ave_env.errors import AVEError, require_choice, require_count
 from ave_env.labels import Labels
-from ave_env.observer import Observer, ObserverSpec
+from ave_env.observer import Observer, ObserverSpec, belief_of
 from ave_env.plugins import load_attribute
 from ave_env.scenes.cache import DEFAULT_BYTES, SceneCache
 from ave_env.scenes.source import SceneSource
@@ -97,7 +97,7 @@ class World:
         if rows:
             layout = Layout.repeat(unit_grid(self.spec.native_grid), len(rows))
             patches = sense(scenes._replace(slots=scenes.slots[rows]), layout, self.patch_size, self.resampling)
-            logits = self.observer.observe(patches, *(like(array, patches) for array in layout)).logits
+            logits = belief_of(self.observer, patches, like(layout.boxes, patches), like(layout.mask, patches)).logits
             self._full_view_answers.update(
                 zip(indices[rows].tolist(), to_numpy(logits).argmax(1).tolist(), strict=True)
             )

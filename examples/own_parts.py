@@ -1,6 +1,7 @@
 """One's own scenes, observer and reward. They work in commands too, from this folder:
 
 ave compare --data own_parts:Swatches --model own_parts:MeanColour
+ave train-agent --data own_parts:Swatches --model own_parts:MeanColour --reward own_parts:probability_gain
 """
 
 import gymnasium as gym

@@ -43,6 +43,8 @@ def test_own_parts_work_in_python_and_in_commands(example, tmp_path):
     assert "score 1" in example("own_parts.py")
     assert ave("compare", "--data", "own_parts:Swatches", "--model", "own_parts:MeanColour", "--out", tmp_path) == 0
     assert {row["score"] for row in read_csv(tmp_path / "results.csv")} == {"100"}
+    parts = "--data", "own_parts:Swatches", "--model", "own_parts:MeanColour", "--reward", "own_parts:probability_gain"
+    assert ave("train-agent", *parts, "--steps", 128, "--rollout", 128, "--batch", 64, "--out", tmp_path / "a") == 0
 
 
 def test_own_classes_go_from_folders_to_a_comparison(model_path, tmp_path):

@@ -1,5 +1,6 @@
 """Policies that need no training."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,6 +41,8 @@ class Edge(Planner):
         assert briefing.scenes is not None
         if briefing.scenes is not self._mapped:  # One edge map serves every budget.
             self._maps, self._mapped = (list(pool("kernel").map(layouts.edge_map, briefing.scenes)), briefing.scenes)
+            if 2 * sum(edges.any() for edges in self._maps) < len(self._maps):
+                warnings.warn("EDGE sees no edges in most scenes, and so splits their top left.", stacklevel=1)
         return Layout.stack([layouts.edge(briefing.budget, edges) for edges in self._maps])
 
 

@@ -1,5 +1,6 @@
 """Plays any policy on a batch of scenes, under one token count and with no leaks."""
 
+import warnings
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from ave_env.errors import AVEError
 from ave_env.observations import observation_space, observe
 from ave_env.rules import Rules
 from ave_env.world import World
+
+FAR_OUT = 8
 
 
 class Played(NamedTuple):
@@ -126,7 +129,7 @@ class Referee:
             observation_space(episodes)  # refuses an observation that this observer can't give
             policy.begin(self.briefing(policy, budget, extra))
             while len(rows := np.flatnonzero(~episodes.done)):
-                episodes.act(policy.act(as_numpy(observe(episodes))), rows)
+                _act(episodes, policy, rows)
                 extra[rows] += policy.gflops
                 if threshold is not None:
                     episodes.done |= to_numpy(self.world.task.confidence(episodes.belief().logits)) >= threshold
@@ -139,6 +142,18 @@ class Referee:
             raise AVEError("shuffled needs at least two scenes in a batch, to swap their boxes.")
         own = self.play(control.policy, budget).layout
         return self.sense(Layout(*(np.roll(array, len(array) // 2, axis=0) for array in own)))
+
+
+def _act(episodes: Episodes, policy: Policy, rows: np.ndarray) -> None:
+    actions, name = policy.act(as_numpy(observe(episodes))), type(policy).__name__
+    if actions is None:
+        raise AVEError(f"{name}.act returned None, not actions.")
+    try:
+        episodes.act(actions, rows)
+    except AVEError as error:
+        raise type(error)(f"While {name} played: {error}") from None
+    if np.abs(to_numpy(actions)[rows, :3]).max() > FAR_OUT:
+        warnings.warn(f"{name} gave actions far outside [-1, 1], which were clipped. Are they in pixels?", stacklevel=1)
 
 
 def as_numpy(observation: Any) -> Any:

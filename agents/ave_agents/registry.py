@@ -86,11 +86,13 @@ class Roster:
 
 def _as_policy(found: Any, name: str) -> Policy:
     try:
-        policy = found() if callable(found) else found
+        policy = found() if callable(found) and not isinstance(found, Policy) else found
     except TypeError as error:
         raise AVEError(f"Can't make {name} without arguments: {error}") from None
     if not isinstance(policy, Policy):
         raise AVEError(f"{name} is not a policy. Subclass ave_agents.Policy or ave_agents.Planner.")
+    if hasattr(policy, "named_modules"):  # a torch module, whose dropout would otherwise stay on
+        policy.eval()  # type: ignore[attr-defined]
     # A subclass of one of ours inherits its fingerprint, but not its behaviour.
     if "fingerprint" not in vars(policy) and "fingerprint" not in vars(type(policy)):
         policy.fingerprint = None

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -23,6 +24,7 @@ MISTAKE, INTERRUPTED = 2, 130
 
 
 def main() -> NoReturn:
+    warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"  # type: ignore[assignment]
     status = run(sys.argv[1:])
     if status == INTERRUPTED:  # Files are whole by now; don't wait for queued decoding.
         import multiprocessing

@@ -154,8 +154,8 @@ def test_users_names_stay_text(tmp_path):
     assert {row["truth"] for row in read_csv(tmp_path / "scenes.csv")} == {"'=1+1", *classes[1:]}
     page = (tmp_path / "report.html").read_text()
     assert "m_&lt;i&gt;&amp;%" in page and "&lt;b&gt;.png" in page and "<script" not in page and "<i>" not in page
-    assert r"a\_\textless{}\&\%\textbackslash{}" in as_latex([{"x": "a_<&%\\"}])
-    assert r"a\_\<\&\|" in as_markdown([{"x": "a_<&|"}])
+    assert r"a\_\textless{}\&\%\textbackslash{}" in as_latex([{"x": "a_<&%\\"}], "")
+    assert r"a\_\<\&\|" in as_markdown([{"x": "a_<&|"}], "")
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def make_learner(settings: AgentSettings, envs: VecEnv, device: str) -> Learner:
     if settings.algorithm == "ppo":
         network |= {"net_arch": {"pi": [], "vf": [64]}, "ortho_init": False}
         network["share_features_extractor"] = not settings.imitate  # The value's loss would undo the imitation.
-        mixing = 0.8 if settings.reward == "dense" else 1.0
+        mixing = 1.0 if settings.reward in ("final", "sparse") else 0.8
         rollout = max(2, settings.rollout // envs.num_envs)
         ppo = PPO(**common, n_steps=rollout, n_epochs=settings.reuse, gae_lambda=mixing, policy_kwargs=network)
         actor: Any = ppo.policy

@@ -23,7 +23,8 @@ class AgentSettings:
     """A glimpse is this many patches wide."""
     observation: Literal["tokens", "token_features"] = "tokens"
     """Raw patches, or the observer's features of them, which know more but cost a pass at every step."""
-    reward: Literal["dense", "final", "sparse"] = "dense"
+    reward: str = "dense"
+    """dense, final, sparse, or your own as module:attribute."""
     opening: bool = True
     """Spend the first glimpse on the whole scene, rather than learn where it goes."""
     stop: bool = False

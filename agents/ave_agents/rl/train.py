@@ -16,6 +16,7 @@ from ave_agents.rl.settings import AgentSettings
 from ave_agents.rl.vec_env import make_vec_env
 from ave_agents.sequences import LayoutScorer
 from ave_env.observer import Observer
+from ave_env.plugins import is_reference, load_attribute
 from ave_env.progress import progress
 from ave_env.rules import Rules
 from ave_env.scenes.crops import RandomCrops
@@ -48,7 +49,7 @@ def train_agent(settings: AgentSettings, source: SceneSource, observer: Observer
         data=training,
         unlabelled=False,
         model=observer,
-        reward=settings.reward,
+        reward=load_attribute(settings.reward) if is_reference(settings.reward) else settings.reward,
         token_price=settings.token_price,
         **rules,
         **world_options,

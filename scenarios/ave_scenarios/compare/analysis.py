@@ -33,7 +33,7 @@ def write_analysis(
 
     caption = (
         f"{METRICS[metric]} on {len(outcomes[0].arrays['scene']):,} scenes, with 95% intervals. "
-        "Differences are paired on the same scenes."
+        "Differences are paired on the same scenes. p is not corrected for the number of comparisons."
     )
     report.table("results", table, caption)
     if len({outcome.entry.budget for outcome in outcomes}) > 1:

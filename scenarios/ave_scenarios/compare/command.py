@@ -74,7 +74,7 @@ def run(settings: Settings) -> None:
     outcomes = [o for world, own in zip(worlds, entries, strict=True) for o in runner.evaluate(world, own, judge)]
     if processes.rank() == 0:
         notes = [SAMPLE_NOTE.format(len(PHOTOGRAPHS))] if settings.data is None else []
-        notes += runner.notes()
+        notes += runner.notes(entry.name for entry in entries[0])
         record = run_record("compare", settings, fingerprints, skipped=runner.skipped_names())
         write_analysis(report, outcomes, settings.target, notes, record)
         report.finish(record)

@@ -25,6 +25,7 @@ EXPERIMENTS: dict[str, Callable[[int], list[Condition]]] = {
     "single": protocol.single,
     "pairs": protocol.pairs,
     "combined": protocol.combined,
+    "scarce": protocol.scarce,
     "stability": protocol.stability,
     "density": supplement.density,
     "blocks": supplement.blocks,
@@ -40,8 +41,8 @@ class Settings(flags.ScoringFlags):
     model: str | None = None
     """Models to compare, comma-separated: ours, any timm name, or paths."""
     experiments: str = "single,pairs,combined"
-    """Comma-separated: single, pairs, combined, stability, density, blocks, redundancy, sharpening; or all of these.
-    share and patchmix train their own models, on the data's train split."""
+    """Comma-separated: single, pairs, combined, scarce, stability, density, blocks, redundancy, sharpening; or all of
+    these. share and patchmix train their own models, on the data's train split."""
     points: int = 3
     """Points in each sweep, from no perturbation to the strongest."""
     feeding: Literal["paper", "own"] = "paper"

@@ -43,6 +43,12 @@ def combined(points: int) -> list[Condition]:
     return _together(KINDS, points)
 
 
+def scarce(points: int) -> list[Condition]:
+    """The hardest settings alone, which are also the cheapest to run."""
+    scales = (round(0.5**strength, 4) for strength in _strengths(points))
+    return [Condition("80% dropped", "Patch scale", s, *perturbed(Perturbation((s, s), drop=0.8))) for s in scales]
+
+
 def stability(points: int) -> list[Condition]:
     hardest = at_strength(KINDS, 1)
     return [Condition("all three, at full strength", "Seed", n, *perturbed(hardest, n)) for n in range(SEEDS)]

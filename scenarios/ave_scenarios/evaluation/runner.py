@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from ave_agents.referee import Referee
 from ave_env.errors import AVEError, require_count
 from ave_env.progress import progress
-from ave_env.scenes.source import BrokenSceneError, SceneSource
+from ave_env.scenes.source import BrokenSceneError, SceneSource, Subset
 from ave_env.world import World, default_model, resolve_observer
 from ave_scenarios.evaluation import processes
 from ave_scenarios.evaluation.journal import Journal
@@ -72,9 +72,16 @@ class Runner:
     def skipped_names(self) -> list[str]:
         return [self.source.name(index) for index in sorted(self.skipped)]
 
-    def notes(self) -> list[str]:
+    def notes(self, policies: Iterable[str] = ()) -> list[str]:
         """What a reader of the scores must know."""
+        from elastic_model.bundle import fitted_on
+
         notes = [CPU_NOTE] if any("elastic-vit-b" in world.spec.name for world in self.worlds) else []
+        whole = self.source.source.fingerprint() if isinstance(self.source, Subset) else None
+        named = [(world.spec.name, "model") for world in self.worlds] + [(name, "agent") for name in policies]
+        for name, kind in dict.fromkeys(named):
+            if fitted_on(Path(name).expanduser(), kind) & {self.data_fingerprint, whole}:
+                notes.append(f"{name} was trained on these very scenes, so its score is too high. Score it on others.")
         if names := self.skipped_names():
             listed = ", ".join(names[:5]) + (", and more in run.json" if len(names) > 5 else "")
             notes.append(f"Left out of n, as unreadable ({len(names)}): {listed}.")

@@ -43,10 +43,10 @@ def draw_curves(axes: Any, curves: Sequence[Curve], x_label: str, y_label: str) 
         x, values, lows, highs = zip(
             *sorted((x, *e) for x, e in zip(curve.x, curve.estimates, strict=True)), strict=True
         )
-        style = {"marker": MARKERS[index % len(MARKERS)], "linestyle": "--" if curve.dashed else "-", "markersize": 5}
-        axes.plot(x, values, color=colour(index), **style)
+        style = {"marker": MARKERS[index % len(MARKERS)], "linestyle": "--" if curve.dashed else "-"}
+        # Hollow, so that tied curves both show.
+        axes.plot(x, values, color=colour(index), markersize=7, markerfacecolor="none", markeredgewidth=1.4, **style)
         axes.vlines(x, lows, highs, color=colour(index), alpha=0.6, linewidth=1.2)
-        axes.fill_between(x, lows, highs, color=colour(index), alpha=0.08, linewidth=0)
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.grid(alpha=0.25)
 

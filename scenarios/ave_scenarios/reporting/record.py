@@ -64,5 +64,7 @@ def check_repeat(path: Path | None, fingerprints: Mapping[str, str | None]) -> N
     """Say which inputs are no longer those of the run being repeated."""
     recorded = _read(path).get("fingerprints", {}) if path else {}
     for name, fingerprint in fingerprints.items():
-        if recorded.get(name, fingerprint) != fingerprint:
+        if path and fingerprint is None:
+            print(f"Warning: {name} has no fingerprint, so it may differ from the recorded run's.", file=sys.stderr)
+        elif recorded.get(name, fingerprint) != fingerprint:
             print(f"Warning: {name} differs from the recorded run's, so results may too.", file=sys.stderr)

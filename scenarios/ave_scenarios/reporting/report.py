@@ -35,8 +35,8 @@ class Report:
     def table(self, name: str, rows: Sequence[Row], caption: str) -> None:
         """Rows for people: printed, and written as NAME.md and NAME.tex."""
         print(f"\n{as_text(rows)}{caption}")
-        self.text(f"{name}.md", as_markdown(rows))
-        self.text(f"{name}.tex", as_latex(rows))
+        self.text(f"{name}.md", as_markdown(rows, caption))
+        self.text(f"{name}.tex", as_latex(rows, caption))
 
     def figure(self, name: str, figure: Figure, formats: Sequence[str] = ("png", "pdf", "svg")) -> None:
         for suffix in formats:

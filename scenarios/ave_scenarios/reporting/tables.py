@@ -9,6 +9,7 @@ from tabulate import tabulate
 
 Row = dict[str, Any]
 
+FIGURES = re.compile(r"[\d\s.,()<±+-]*")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$"}
@@ -36,21 +37,33 @@ def printable(text: Any) -> str:
     return "".join(character if character.isprintable() else "?" for character in " ".join(str(text).split()))
 
 
-def _formatted(rows: Sequence[Row], style: str, escape: Any) -> str:
+def _formatted(rows: Sequence[Row], style: str, escape: Any, **options: Any) -> str:
     cells = [[escape(printable(value)) for value in row.values()] for row in rows]
-    return tabulate(cells, [escape(printable(column)) for column in rows[0]], style, disable_numparse=True) + "\n"
+    headers = [escape(printable(column)) for column in rows[0]]
+    return tabulate(cells, headers, style, disable_numparse=True, **options) + "\n"
 
 
 def as_text(rows: Sequence[Row]) -> str:
     return _formatted(rows, "simple", str)
 
 
-def as_markdown(rows: Sequence[Row]) -> str:
-    return _formatted(rows, "github", lambda text: re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text))
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text)
 
 
-def as_latex(rows: Sequence[Row]) -> str:
-    return _formatted(rows, "latex_raw", lambda text: "".join(LATEX.get(character, character) for character in text))
+def as_markdown(rows: Sequence[Row], caption: str) -> str:
+    return f"{_formatted(rows, 'github', _markdown)}\n{_markdown(printable(caption))}\n"
+
+
+def _latex(text: str) -> str:
+    signs = {"-": "$-$"} if FIGURES.fullmatch(text) else {}
+    return "".join((LATEX | signs).get(character, character) for character in text)
+
+
+def as_latex(rows: Sequence[Row], caption: str) -> str:
+    """A bare tabular, to \\input into a table of one's own. The caption is a comment above it."""
+    sides = ["right" if all(FIGURES.fullmatch(str(row[name])) for row in rows) else "left" for name in rows[0]]
+    return f"% {_latex(printable(caption))}\n{_formatted(rows, 'latex_raw', _latex, colalign=sides)}"
 
 
 def with_interval(estimate: Sequence[float], signed: bool = False) -> str:
