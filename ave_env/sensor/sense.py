@@ -1,7 +1,9 @@
 """The sensor's entry points, which send arrays to the compiled kernel and tensors to the torch path."""
 
+import gc
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,13 +45,29 @@ class SceneBatch(NamedTuple):
         return self.pixels[slot, :height, :width]
 
 
+@cache
+def _kernel() -> Any:
+    """Numba makes so many objects as it loads that collecting garbage meanwhile takes a quarter of a second."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        from ave_env.sensor.kernel import resample
+
+        nothing = np.zeros(0, np.int64)
+        resample(np.zeros((1, 1, 1, 3), np.uint8), np.ones((1, 2), np.int64), nothing, np.zeros((0, 3)), 1, False)
+        return resample
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def sense_boxes(scenes: SceneBatch, rows: np.ndarray, boxes: Array, patch_size: int, resampling: str) -> Array:
     """uint8 patches (N, P, P, 3): box n of the (N, 3) `boxes`, cut from scene `rows[n]`."""
     require_choice("resampling", resampling, RESAMPLINGS)
     if isinstance(scenes.pixels, np.ndarray):
-        from ave_env.sensor.kernel import resample
+        resample = _kernel()
     else:
-        from ave_env.sensor.torch_path import resample  # type: ignore[assignment]
+        from ave_env.sensor.torch_path import resample
     boxes = like(boxes, scenes.pixels)
     return resample(scenes.pixels, scenes.sizes, scenes.slots[rows], boxes, patch_size, resampling == "area")
 

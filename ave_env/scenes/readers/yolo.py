@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ave_env.errors import AVEError
 from ave_env.progress import progress
 from ave_env.scenes.annotated import AnnotatedFiles
@@ -45,6 +43,8 @@ def _config_in(folder: Path) -> Path | None:
 
 
 def _config(file: Path) -> dict[str, Any]:
+    import yaml
+
     try:
         # BaseLoader builds only strings, lists and maps, so a class named `no` or `1.0` keeps its name.
         config = yaml.load("\n".join(read_lines(file)), yaml.BaseLoader)

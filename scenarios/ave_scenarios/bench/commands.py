@@ -26,7 +26,12 @@ from ave_scenarios.evaluation.runner import Runner
 from elastic_model import make_observer, save_model
 
 BUDGETS = (16, 25, 49)
-FIRST_STEP = "import gymnasium as gym; e = gym.make('ave_env:AVE/Photos-v0', model=None); e.reset(); e.step([0, 0, 0])"
+FIRST_STEP = """
+import os, gymnasium
+env = gymnasium.make("ave_env:AVE/Photos-v0", model=None)
+env.reset(), env.step([0, 0, 0])
+os._exit(0)  # Shutting Python down comes after the step.
+"""
 
 
 @torch.no_grad()
