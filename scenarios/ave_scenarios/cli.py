@@ -24,7 +24,7 @@ MISTAKE, INTERRUPTED = 2, 130
 
 
 def main() -> NoReturn:
-    warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
     status = run(sys.argv[1:])
     if status == INTERRUPTED:  # Files are whole by now; don't wait for queued decoding.
         import multiprocessing

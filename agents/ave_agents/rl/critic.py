@@ -43,7 +43,7 @@ class Borrowed(nn.Module):
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        self.forward = torch.no_grad()(module.forward)  # type: ignore[method-assign]
+        self.forward = torch.no_grad()(module.forward)
 
 
 class AimingPolicy(MultiInputPolicy):

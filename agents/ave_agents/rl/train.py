@@ -34,8 +34,8 @@ RULES = ("budget", "glimpse_grid", "observation", "stop", "opening")
 def train_agent(settings: AgentSettings, source: SceneSource, observer: Observer, **world_options: Any) -> Agent:
     """`world_options` are the environment's `device`, `resampling` and `fit`."""
     fitting, tuning = hold_out(source)
-    tuning = sample(tuning, HELD_OUT_SCENES, seed=0)
-    held_out = World(tuning, observer, len(tuning), **world_options)
+    scored = sample(tuning, HELD_OUT_SCENES, seed=0)
+    held_out = World(scored, observer, len(scored), **world_options)
     min_crop = settings.min_crop or (1.0 if source.generated else 0.6)
     training: SceneSource = fitting
     if min_crop < 1:
