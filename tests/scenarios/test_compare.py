@@ -177,10 +177,17 @@ def test_a_mistake_gets_one_line_and_status_2(command, tmp_path, capsys, flags, 
 
 
 @pytest.mark.hub
+def test_the_default_models_rivals_come_tuned(tmp_path):
+    assert ave("compare", "--limit", 2, "--policies", "zoom,fixed,shuffled", "--budgets", 16, "--out", tmp_path) == 0
+    assert [row["tokens"] for row in read_csv(tmp_path / "results.csv")] == ["16"] * 3
+
+
+@pytest.mark.hub
 def test_with_no_arguments_it_scores_the_samples_by_agreement(tmp_path, capsys):
     assert ave("compare", "--limit", 3, "--budgets", 25, "--out", tmp_path) == 0
     rows, printed = read_csv(tmp_path / "results.csv"), capsys.readouterr().out
     assert {(row["model"], row["metric"]) for row in rows} == {("elastic-vit-b", "agreement")}
+    assert [row["policy"] for row in rows] == ["grid", "central", "edge", "ppo"]
     assert "small sample" in printed and "--data" in printed and "not the paper's" in printed
 
 

@@ -137,3 +137,11 @@ def test_the_split_is_60_30_10_and_disjoint(colours):
 
     parts = sixty_thirty_ten(open_scenes(colours, "train"), 0)
     assert [len(part) for part in parts] == [90, 45, 15] and len({n for part in parts for n in part.indices}) == 150
+
+
+@pytest.mark.hub
+def test_a_real_convolutional_baseline_is_fed_stitched_images(real_data, tmp_path):
+    flags = "--model", "timm/resnet50.a1_in1k", "--experiments", "combined", "--points", 2, "--limit", 16
+    assert ave("elasticity", "--data", real_data / "imagenet/val", *flags, "--out", tmp_path) == 0
+    plain, perturbed = read_csv(tmp_path / "combined.csv")
+    assert plain["model"].startswith("stitched:") and float(plain["score"]) > 60 > 2 * float(perturbed["score"])
