@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +58,11 @@ def slid_inside(boxes: Array) -> Array:
 
 def unit_grid(cells: int) -> np.ndarray:
     """The (cells², 3) boxes of a square grid over the scene, row by row."""
+    return _unit_grid(cells).copy()
+
+
+@lru_cache(maxsize=64)
+def _unit_grid(cells: int) -> np.ndarray:
     y, x = np.divmod(np.arange(cells * cells), cells)
     return (np.stack([x, y, np.ones_like(x)], axis=-1) / cells).astype(np.float32)
 

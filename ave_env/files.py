@@ -20,7 +20,10 @@ def atomic(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex[:8]}.partial{path.suffix}")
     try:
+        partial.touch()
+        usual_mode = partial.stat().st_mode
         yield partial
+        partial.chmod(usual_mode)  # safetensors makes files that only their owner can read.
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
         partial.replace(path)

@@ -58,6 +58,8 @@ def stamp(root: Path, paths: Sequence[str]) -> str:
             if place % every == 0:
                 with (root / path).open("rb") as file:
                     running.update(file.read(BYTES_READ))
+                    file.seek(max(file.tell(), status.st_size - BYTES_READ))
+                    running.update(file.read())  # A Parquet file ends with the sizes of all its parts.
         except OSError:
             running.update(os.fsencode(f"{path}\0missing\0"))
     return running.hexdigest()[:16]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import save_file
 
 from ave_env.errors import AVEError
 from ave_env.files import atomic, digest, read_json, write_json
@@ -86,8 +86,7 @@ def _write_shard(path: Path, source: SceneSource, attempts: dict[int, Scene | st
     }
     pixels = {str(place): np.ascontiguousarray(scene.pixels) for place, scene in enumerate(scenes.values())}
     with atomic(path) as partial:
-        # Not `save_file`, which makes a file that only its owner can read.
-        partial.write_bytes(save(pixels, {"scenes": json.dumps(description)}))
+        save_file(pixels, partial, {"scenes": json.dumps(description)})
 
 
 class _Shard(NamedTuple):

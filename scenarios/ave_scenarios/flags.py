@@ -79,11 +79,14 @@ def photographs(text: str, flag: str, split: str = "train") -> SceneSource:
     return Unlabelled([open_scenes(name, split, unlabelled=True) for name in names(text, flag)])
 
 
+def _is_needle(data: str) -> bool:
+    return data.partition(":")[0].lower() == "needle"
+
+
 def tuning_scenes(data: str | None, tune_on: str | None = None, unlabelled: bool = False) -> SceneSource | None:
     """Training scenes on which to tune `zoom` and `fixed`: those asked for, or Needle's own."""
     if tune_on is None:
-        is_needle = (data or "").partition(":")[0].lower() == "needle"
-        return open_scenes(data, "train", unlabelled=unlabelled) if is_needle else None
-    if "," in tune_on and not Path(tune_on).exists() and not tune_on.lower().startswith("needle:"):
+        return open_scenes(data, "train", unlabelled=unlabelled) if _is_needle(data or "") else None
+    if "," in tune_on and not Path(tune_on).exists() and not _is_needle(tune_on):
         return photographs(tune_on, "--tune-on")
     return open_scenes(tune_on, "train", unlabelled=unlabelled)

@@ -113,6 +113,14 @@ def test_a_corrupt_image_stops_the_run_or_is_skipped_and_listed(command, folders
     assert ave(*command) == 2
 
 
+def test_names_replace_the_policies_own(command, tmp_path, capsys):
+    assert ave(*command, "--policies", "grid,edge", "--names", "Plain grid, Ours", "--out", tmp_path) == 0
+    rows = {(row["policy"], row["privileged"]) for row in read_csv(tmp_path / "results.csv")}
+    assert rows == {("Plain grid", "False"), ("Ours", "True")}
+    assert ave(*command, "--policies", "grid,edge", "--names", "Ours,Ours", "--out", tmp_path) == 2
+    assert "2 different names" in capsys.readouterr().err
+
+
 def test_a_judge_scores_the_same_boxes(command, tmp_path):
     save_model(tiny_model(seed=5, patch_size=4), judge := tmp_path / "judge")
     assert ave(*command, "--judge", judge, "--out", tmp_path / "judged") == 0

@@ -44,6 +44,7 @@ class User:
     def press(self, *keys):
         for key in keys:
             self.post(pygame.KEYDOWN, key=pygame.key.key_code(key))
+            pygame.event.post(pygame.Event(pygame.KEYUP, key=pygame.key.key_code(key)))
 
     def at(self, x, y):
         square = self.viewer.controls.square
@@ -179,6 +180,18 @@ def test_a_dropped_image_opens_and_a_broken_one_gives_a_message(open_viewer, tmp
     assert folder.state.failed and not folder.state.lanes and (folder.screen == ORANGE).all(-1).any()
     folder.press("n")
     assert folder.episode.name == "good.png"
+
+
+def test_only_aiming_keys_repeat_while_held():
+    from ave_scenarios.view.controls import Controls
+
+    controls = Controls(glimpse_grid=2)
+    enter, right = (pygame.Event(pygame.KEYDOWN, key=key) for key in (pygame.K_RETURN, pygame.K_RIGHT))
+    assert controls.handle(enter) and not controls.handle(enter)
+    controls.handle(pygame.Event(pygame.KEYUP, key=pygame.K_RETURN))
+    assert controls.handle(enter)
+    controls.handle(right), controls.handle(right)
+    assert controls.centre[0] == pytest.approx(0.5 + 2 * controls.side / 8)
 
 
 def test_the_window_answers_while_the_model_is_busy(open_viewer):

@@ -119,6 +119,15 @@ def test_a_fingerprint_survives_a_copy_but_not_an_edit(tmp_path):
     assert open_scenes(copy).fingerprint() != original
 
 
+def test_a_fingerprint_sees_parquet_images_change_places_far_into_the_file(tmp_path):
+    first, plain, prints, sizes = [noise(200, 200)] * 4, np.zeros((9, 9, 3), np.uint8), set(), set()
+    for rest in ([plain, plain, *first[:2]], [*first[:2], plain, plain]):
+        write_parquet(tmp_path / "a.parquet", first + rest, [0] * 8)
+        prints.add(open_scenes(tmp_path).fingerprint())
+        sizes.add((tmp_path / "a.parquet").stat().st_size)
+    assert (len(prints), len(sizes)) == (2, 1)
+
+
 def test_small_parquet_data_is_read_once_in_any_order(tmp_path, monkeypatch):
     write_parquet(tmp_path / "a.parquet", [noise(300, 300)] * 40, [0] * 40)
     scenes, reads, reopen = open_scenes(tmp_path), [], parquet._open

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ave_agents.rl.critic import AimingPolicy
 from ave_agents.rl.extractor import TokenExtractor
-from ave_agents.rl.pooling import POINTER, TokenPool
+from ave_agents.rl.pooling import FEATURES, POINTER, TokenPool
 from ave_agents.rl.settings import AgentSettings
 
 FIRST_ACTION = (0.0, 0.0, 0.0, -0.5)
@@ -46,8 +46,13 @@ def make_learner(settings: AgentSettings, envs: VecEnv, device: str) -> Learner:
     if settings.imitate:
         tokens = settings.glimpse_grid**2
         steps = max(SCRIPT_TOKENS, settings.budget) // tokens
-        extractor |= {"features_dim": 64 + steps, "contrast": True, "script_steps": steps, "glimpse_tokens": tokens}
-    network = {"features_extractor_class": TokenExtractor, "features_extractor_kwargs": extractor}
+        extractor |= {
+            "features_dim": FEATURES + steps,
+            "contrast": True,
+            "script_steps": steps,
+            "glimpse_tokens": tokens,
+        }
+    network = {"features_extractor_class": TokenExtractor, "features_extractor_kwargs": extractor, "net_arch": []}
     common: dict[str, Any] = {"policy": "MultiInputPolicy", "env": envs, "learning_rate": rate, "gamma": settings.gamma}
     common |= {"batch_size": settings.batch, "seed": settings.seed, "device": device}
     replay: dict[str, Any] = {
@@ -68,7 +73,6 @@ def make_learner(settings: AgentSettings, envs: VecEnv, device: str) -> Learner:
             actor.log_std.data[:3] = math.log(IMITATED_DEVIATION)
         return Learner(ppo, actor.pi_features_extractor.pool, actor.action_net, actor.state_dict(), [actor.optimizer])
     if settings.algorithm == "sac":
-        network |= {"net_arch": []}
         common["policy"] = AimingPolicy
         # Entropy alone would be spent on the zoom, and leave the aim unexplored.
         deviation = np.zeros(envs.action_space.shape or ())
@@ -80,7 +84,6 @@ def make_learner(settings: AgentSettings, envs: VecEnv, device: str) -> Learner:
         tensors = sac.policy.state_dict() | {"log_ent_coef": sac.log_ent_coef}
         optimizers = [sac.actor.optimizer, sac.critic.optimizer, sac.ent_coef_optimizer]
         return Learner(sac, sac.critic.features_extractor.pool, sac.actor.mu, tensors, optimizers)
-    network |= {"net_arch": []}
     dqn: Any = DQN(**common, **replay, target_update_interval=2000, exploration_fraction=0.4, policy_kwargs=network)
     return Learner(
         dqn, dqn.q_net.features_extractor.pool, dqn.q_net.q_net[0], dqn.policy.state_dict(), [dqn.policy.optimizer]

@@ -6,14 +6,14 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor
 
-from ave_agents.rl.pooling import PoolShape, TokenPool
+from ave_agents.rl.pooling import FEATURES, PoolShape, TokenPool
 from ave_env.errors import AVEError
 
 
 class TokenExtractor(BaseFeaturesExtractor):
     """For `MultiInputPolicy`, on the `tokens` and `token_features` observations."""
 
-    def __init__(self, observation_space: Any, features_dim: int = 64, **shape: Any) -> None:
+    def __init__(self, observation_space: Any, features_dim: int = FEATURES, **shape: Any) -> None:
         if not isinstance(observation_space, spaces.Dict):
             raise AVEError('TokenExtractor needs observation="tokens" or "token_features".')
         super().__init__(observation_space, features_dim)

@@ -67,7 +67,8 @@ def search(world: World, indices: np.ndarray, actions: np.ndarray, rules: Rules,
             logits = [referee.play(recorder, rules.budget).logits]
             for boxes in split(action_to_glimpse(tries[1:], grid), grid):
                 logits.append(referee.sense(Layout.full(boxes.reshape(len(batch), -1, 3))).logits)
-            worth = np.stack([world.task.log_likelihood(each, referee.truth()) for each in logits])
+            truth = referee.truth()
+        worth = np.stack([world.task.log_likelihood(each, truth) for each in logits])
         weights = torch.from_numpy(worth).softmax(0).numpy()
         better.append((weights[..., None, None] * tries).sum(0))
         seen.append({name: np.stack([step[name] for step in recorder.seen], 1) for name in recorder.seen[0]})

@@ -12,6 +12,7 @@ CELLS = 4
 """Raw patches are attended to in 4×4 cells, so that a head can point within a patch."""
 CELL_WIDTH = 16
 FEATURE_WIDTH = 48
+FEATURES = 64
 HEADS = 2
 POINTER = 2
 
@@ -19,7 +20,7 @@ POINTER = 2
 class PoolShape(NamedTuple):
     token_width: int
     """The length of the observer's token features, or 0 for raw patches."""
-    features: int = 64
+    features: int = FEATURES
     squashed: bool = False
     """Whether the action goes through tanh, as SAC's does."""
     contrast: bool = False

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
-from ave_env.boxes import Layout
+from ave_env.boxes import Layout, glimpse_to_action
 from ave_env.sensor import SceneBatch, sense
 from ave_scenarios.bench import baselines, inputs
 from ave_scenarios.bench.timing import Bench, Case, Work, warmed
@@ -27,14 +27,16 @@ def counted(units: float, call: Callable[..., Any], *arguments: Any) -> Work:
     return work
 
 
-def episodes(envs: Any, seed: int, units_a_step: float) -> Work:
-    """Whole episodes of random actions, resets included."""
+def episodes(envs: Any, seed: int, units_a_step: float, side: float | None = None) -> Work:
+    """Whole episodes of random actions, resets included. With `side`, every glimpse is that wide."""
     rules, rng = envs.unwrapped.simulator.episodes.rules, np.random.default_rng(seed)
-    steps = rules.budget // rules.glimpse_tokens
+    steps, low, high = rules.budget // rules.glimpse_tokens, -np.ones(3), np.ones(3)
+    if side:
+        low[2] = high[2] = glimpse_to_action(np.array([0, 0, side]), rules.glimpse_grid)[2]
 
     def work() -> float:
         envs.reset()
-        for actions in rng.uniform(-1, 1, (steps, envs.num_envs, 3)).astype(np.float32):
+        for actions in rng.uniform(low, high, (steps, envs.num_envs, 3)).astype(np.float32):
             envs.step(actions)
         return steps * envs.num_envs * units_a_step
 
@@ -131,10 +133,12 @@ def ap_gym(bench: Bench) -> Iterator[Case]:
             other.step({"action": move, "prediction": np.zeros((count, 2), np.float32)})
         return 16 * count
 
-    envs = _sensor_only(bench, count, scenes, budget=64, scene_size=224)
+    sizes = {"budget": 64, "scene_size": 224}
+    ours = {
+        name: episodes(_sensor_only(bench, count, scenes, copy=copy, **sizes), bench.seed, 1, side=32 / 224)
+        for name, copy in (("AVE", True), ("with copy=False", False))
+    }
     try:
-        yield warmed(
-            Case("steps/s", {"AVE": episodes(envs, bench.seed, 1)}, {"ap_gym": theirs}, {("AVE", "ap_gym"): 30})
-        )
+        yield warmed(Case("steps/s", ours, {"ap_gym": theirs}, {("AVE", "ap_gym"): 30}))
     finally:
         other.close()

@@ -7,7 +7,7 @@ from ave_agents.controls import Shuffled
 from ave_agents.policy import Planner
 from ave_agents.registry import Roster, shipped_agents
 from ave_agents.tuned import Tuning
-from ave_env.errors import require_between
+from ave_env.errors import AVEError, require_between
 from ave_env.rules import Rules
 from ave_env.scenes.samples import PHOTOGRAPHS
 from ave_env.world import World
@@ -31,6 +31,8 @@ class Settings(flags.ScoringFlags):
     policies: str | None = None
     """Names, agents' paths or module:attribute, comma-separated. The first is the baseline for differences.
     By default grid, central, edge, and ppo where one ships for the model."""
+    names: str | None = None
+    """What tables and plots call the --policies, comma-separated, in the same order."""
     budgets: str = "16,25,49"
     """Token budgets, comma-separated."""
     judge: str | None = None
@@ -45,9 +47,13 @@ class Settings(flags.ScoringFlags):
 
 def entries_for(settings: Settings, world: World) -> list[Entry]:
     default = [*HEURISTICS, *(["ppo"] if "ppo" in shipped_agents(world.spec) else [])]
-    names = default if settings.policies is None else flags.names(settings.policies, "--policies")
+    policies = default if settings.policies is None else flags.names(settings.policies, "--policies")
+    names = policies if settings.names is None else flags.names(settings.names, "--names")
+    if len(names) != len(policies):
+        raise AVEError(f"--names needs {len(policies)} different names, one for each of {', '.join(policies)}.")
     roster = Roster(Tuning(world, flags.tuning_scenes(settings.data, settings.tune_on, settings.unlabelled)))
-    entries = [Entry(name, roster[name], budget) for name in names for budget in flags.budgets(settings.budgets)]
+    named = zip(names, policies, strict=True)
+    entries = [Entry(name, roster[own], budget) for name, own in named for budget in flags.budgets(settings.budgets)]
     for entry in entries:  # Refuse now what would fail later.
         policy = entry.policy.policy if isinstance(entry.policy, Shuffled) else entry.policy
         if not isinstance(policy, Planner) or policy.glimpse_grid != 1:
@@ -74,7 +80,7 @@ def run(settings: Settings) -> None:
     outcomes = [o for world, own in zip(worlds, entries, strict=True) for o in runner.evaluate(world, own, judge)]
     if processes.rank() == 0:
         notes = [SAMPLE_NOTE.format(len(PHOTOGRAPHS))] if settings.data is None else []
-        notes += runner.notes(entry.name for entry in entries[0])
+        notes += runner.notes(flags.names(settings.policies, "--policies") if settings.policies else ())
         record = run_record("compare", settings, fingerprints, skipped=runner.skipped_names())
         write_analysis(report, outcomes, settings.target, notes, record)
         report.finish(record)

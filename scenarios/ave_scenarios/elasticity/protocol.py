@@ -45,8 +45,10 @@ def combined(points: int) -> list[Condition]:
 
 def scarce(points: int) -> list[Condition]:
     """The hardest settings alone, which are also the cheapest to run."""
-    scales = (round(0.5**strength, 4) for strength in _strengths(points))
-    return [Condition("80% dropped", "Patch scale", s, *perturbed(Perturbation((s, s), drop=0.8))) for s in scales]
+    scales, drop = (at_strength(("scale",), s).scale for s in _strengths(points)), at_strength(("drop",), 1).drop
+    return [
+        Condition(f"{drop:.0%} dropped", "Patch scale", s[0], *perturbed(Perturbation(s, drop=drop))) for s in scales
+    ]
 
 
 def stability(points: int) -> list[Condition]:

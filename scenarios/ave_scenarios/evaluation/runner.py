@@ -77,10 +77,11 @@ class Runner:
         from elastic_model.bundle import fitted_on
 
         notes = [CPU_NOTE] if any("elastic-vit-b" in world.spec.name for world in self.worlds) else []
-        whole = self.source.source.fingerprint() if isinstance(self.source, Subset) else None
+        whole = self.source.source if isinstance(self.source, Subset) else self.source
         named = [(world.spec.name, "model") for world in self.worlds] + [(name, "agent") for name in policies]
         for name, kind in dict.fromkeys(named):
-            if fitted_on(Path(name).expanduser(), kind) & {self.data_fingerprint, whole}:
+            fitted = fitted_on(Path(name).expanduser(), kind)
+            if fitted and fitted & {self.data_fingerprint, whole.fingerprint()}:
                 notes.append(f"{name} was trained on these very scenes, so its score is too high. Score it on others.")
         if names := self.skipped_names():
             listed = ", ".join(names[:5]) + (", and more in run.json" if len(names) > 5 else "")

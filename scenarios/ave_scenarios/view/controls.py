@@ -60,6 +60,7 @@ class Controls:
     help: bool = False
     screenshot: bool = False
     quit: bool = False
+    held: set[int] = field(default_factory=set)
     square: pygame.Rect | None = None
     """Where the scene was last drawn, if it can be aimed at."""
 
@@ -81,7 +82,12 @@ class Controls:
                 return partial(Session.glimpse, box=self.aim)
             self.help = False
         elif event.type == pygame.KEYDOWN:
-            return self._key(event.key)
+            repeated = event.key in self.held
+            self.held.add(event.key)
+            # A held Enter would spend the whole budget on one spot.
+            return self._key(event.key) if not repeated or event.key in ARROWS or event.key in ZOOMS else None
+        elif event.type == pygame.KEYUP:
+            self.held.discard(event.key)
         return None
 
     def _key(self, key: int) -> Command | None:
