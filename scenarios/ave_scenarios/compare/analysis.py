@@ -136,7 +136,7 @@ def curves(outcomes: Sequence[Outcome], cost: str, cost_label: str) -> Figure:
         axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
         if cost == "tokens":
             axes.xaxis.set_minor_locator(NullLocator())
-            axes.set_xticks(sorted({outcome.entry.budget for outcome in outcomes}))
+            axes.set_xticks(sorted({round(min(costs)), *(outcome.entry.budget for outcome in outcomes)}))
     model = "" if several else f"{outcomes[0].model_label[-40:]}, "
     axes.set_title(f"{model}n = {len(outcomes[0].arrays['scene']):,}, 95% intervals", fontsize=10)
     add_legend(figure, axes, lines)
