@@ -20,21 +20,21 @@ class _Product:
 
     def __init__(self, weight: Tensor) -> None:
         self.scales = weight.abs().amax(1).clamp(min=1e-12) / WEIGHT_LEVELS
-        self.packed = torch.ops.onednn.qlinear_prepack((weight / self.scales[:, None]).round().to(torch.int8), None)
-        self.zero_points = torch.zeros(len(weight), dtype=torch.long)
+        levels = (weight / self.scales[:, None]).round()
+        self.packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), None)
+        self.sums, self.zero_points = levels.sum(1) * self.scales, torch.zeros(len(weight), dtype=torch.long)
 
     def __call__(self, x: Tensor) -> Tensor:
         rows = x.flatten(0, -2)
-        low, high = rows.amin(1, keepdim=True), rows.amax(1, keepdim=True)
-        step = torch.maximum(high, -low).clamp_(min=1e-30) / 127
-        levels = torch.addcmul(_MIDDLE, rows, 1 / step).to(torch.uint8)
+        # GELU's outputs are barely negative, so their zero moves down and frees a bit. Moved up, it could overflow.
+        below = rows.amin(1, keepdim=True).neg_().clamp_(min=0)
+        step = (torch.maximum(rows.amax(1, keepdim=True), below) + below).clamp_(min=1e-30) / 254
+        zero = (below / step).round_()
+        levels = torch.addcmul(zero + 0.5, rows, 1 / step).to(torch.uint8)
         product = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, 128, self.packed, self.scales, self.zero_points, None, 1.0, 0, torch.float32, "none", [], ""
+            levels, 1.0, 0, self.packed, self.scales, self.zero_points, None, 1.0, 0, torch.float32, "none", [], ""
         )
-        return product.mul_(step).unflatten(0, x.shape[:-1])
-
-
-_MIDDLE = torch.tensor(128.5)
+        return product.addr_(zero[:, 0], self.sums, alpha=-1).mul_(step).unflatten(0, x.shape[:-1])
 
 
 class _Frozen(torch.autograd.Function):
