@@ -71,13 +71,14 @@ class BilinearTable(_Table):
         return (tents[:, 1, :, None] * tents[:, 0, None, :]).flatten(1) @ self.table
 
 
-def contracted(boxes: Tensor, grid: int) -> Tensor:
-    """Each box wider than a native patch, shrunk to one about the scene's centre.
+def contracted(boxes: Tensor, mask: Tensor, grid: int) -> Tensor:
+    """Each scene's boxes (B, T, 3), shrunk about its centre until their geometric mean side is a native patch's.
 
     Neighbouring patches then read neighbouring table entries, as a pretrained ViT's early heads expect.
     """
-    factor = (boxes[:, 2:] * grid).clamp(min=1)
-    return torch.cat([0.5 + (boxes[:, :2] - 0.5) / factor, boxes[:, 2:] / factor], dim=1)
+    octaves = torch.where(mask, boxes[..., 2].float() * grid, 1).log2().sum(1) / mask.sum(1).clamp(min=1)
+    factor = octaves.clamp(min=0).exp2()[:, None, None]
+    return torch.cat([0.5 + (boxes[..., :2] - 0.5) / factor, boxes[..., 2:] / factor], dim=-1)
 
 
 def circle_distances(boxes: Tensor, grid: int) -> Tensor:

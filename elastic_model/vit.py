@@ -59,7 +59,10 @@ class ElasticViT(nn.Module):
         places = torch.arange(len(scene)) + (scene + 1) * prefixes
         scene, slot, places = (index.to(device, non_blocking=True) for index in (scene, slot, places))
 
-        embedded = self._embed(patches[scene, slot], boxes[scene, slot])
+        in_table = boxes
+        if self.config.contracted_table:
+            in_table = contracted(boxes, mask.to(device, non_blocking=True), self.config.native_grid)
+        embedded = self._embed(patches[scene, slot], boxes[scene, slot], in_table[scene, slot])
         x = embedded.new_empty((len(places) + len(mask) * prefixes, self.config.width), dtype=self.prefix.dtype)
         x[places] = embedded.to(x.dtype)
         x[packing.starts[:, None] + torch.arange(prefixes, device=device)] = self.prefix
@@ -92,12 +95,11 @@ class ElasticViT(nn.Module):
         )
         return self.embed(patches.flatten(1).to(torch.float32, copy=True).sub_(mean).div_(std))
 
-    def _embed(self, patches: Tensor, boxes: Tensor) -> Tensor:
+    def _embed(self, patches: Tensor, boxes: Tensor, in_table: Tensor) -> Tensor:
         x = self.embed_pixels(patches)
         with torch.autocast(boxes.device.type, enabled=False):
             for name, code in self.positions.items():
-                shrink = self.config.contracted_table and name in ("bilinear", "nearest")
-                x = x + code(contracted(boxes, self.config.native_grid) if shrink else boxes)
+                x = x + code(in_table if name in ("bilinear", "nearest") else boxes)
         return x
 
     def _block(self, block: Any, x: Tensor, packing: Packing, gates: Tensor | None) -> tuple[Tensor, ...]:

@@ -1,20 +1,22 @@
 """Make a pretrained ViT elastic, by distilling its own full view into a low-rank adapter."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ave_env import layouts
 from ave_env.arrays import resolve_device
 from ave_env.errors import require_between, require_count, require_each
 from ave_env.progress import progress
 from ave_env.scenes.source import SceneSource, load_scene
-from ave_env.scenes.splits import hold_out
+from ave_env.scenes.splits import hold_out, sample
+from ave_env.threads import pool
 from elastic_model.loading import load_vit
 from elastic_model.observers import ViTObserver
 from elastic_model.precision import Precision, autocast, resolve_precision
@@ -23,11 +25,15 @@ from elastic_model.training.adapter import adapter_tensors, is_factor, load_adap
 from elastic_model.training.checkpoint import Checkpoint, deciding
 from elastic_model.training.distil import WHOLE, Example, distillation_losses, draw_example
 from elastic_model.training.schedule import set_rate, warm_cosine
-from elastic_model.training.teacher import FIT, TeacherViews
+from elastic_model.training.teacher import View, channel_spread, full_views
+from elastic_model.training.variations import varied
 from elastic_model.vit import ElasticViT
 
 LONG = 64
 """Examples over this many tokens go in a batch of their own, so that short ones aren't padded to match."""
+ROUND = 256
+"""About this many of the teacher's views are in memory at once."""
+HELD_OUT_SCENES, SPREAD_SCENES = 200, 32
 
 
 @dataclass(frozen=True)
@@ -37,9 +43,11 @@ class AdaptSettings:
     out: Path = Path("runs/adapt")
     """The folder for the model and its checkpoint. Run again to resume."""
     start: Path | None = None
-    """Go on from this adapter, of the same shape, with a new schedule or new photographs."""
+    """Go on from this adapter, with a new schedule, new photographs or more --blocks."""
     steps: int = 540
     batch: int = 16
+    reuse: int = 3
+    """How many layouts are learned from each view of the teacher, which costs more than most of them."""
     lr: float = 6e-4
     weight_decay: float = 0.05
     rank: int = 32
@@ -47,7 +55,7 @@ class AdaptSettings:
     blocks: int = 6
     """How many of the first blocks get a low-rank change."""
     registers: int = 4
-    plain_share: float = 0.03
+    plain_share: float = 0.06
     """The share of scenes shown as the plain grid, which keeps the full view as it was."""
     save_every: int = 20
     tune_every: int = 270
@@ -58,7 +66,7 @@ class AdaptSettings:
     """The arithmetic of the frozen layers; the adapter is always kept in float32."""
 
     def __post_init__(self) -> None:
-        require_each(require_count, self, ("steps", "batch", "rank", "save_every", "tune_every"))
+        require_each(require_count, self, ("steps", "batch", "reuse", "rank", "save_every", "tune_every"))
         require_each(require_count, self, ("blocks", "registers", "seed"), 0)
         require_between("--lr", self.lr, 0)
         require_between("--plain-share", self.plain_share, 0, 1)
@@ -73,15 +81,14 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
     student = with_adapter(base.model, settings.rank, settings.blocks, settings.registers, precision).to(device)
     config, parameters = student.config, trainable(student)
     start = settings.start and load_adapter(student, settings.start, base)
-    views = TeacherViews(ViTObserver(base, device, precision), source)
-    fitting, tuning = hold_out(source)
-    spread = views.spread(
-        [fitting.original(int(n)) for n in np.unique(np.linspace(0, len(fitting) - 1, 64).astype(int))]
-    )
+    teacher, (fitting, tuning) = ViTObserver(base, device, precision), hold_out(source)
 
-    @lru_cache(maxsize=4096)
-    def pixels(index: int) -> np.ndarray:
-        return load_scene(source, index, config.scene_size, FIT).pixels
+    def views_of(scenes: SceneSource, most: int) -> list[View]:
+        chosen = sample(scenes, most, seed=0)
+        return full_views(teacher, [_pixels(chosen, index, teacher) for index in range(len(chosen))])
+
+    spread = channel_spread(views_of(fitting, SPREAD_SCENES))
+    held_out = cache(lambda: views_of(tuning, HELD_OUT_SCENES))
 
     factors = [p for name, p in parameters.items() if is_factor(name)]
     others = [p for name, p in parameters.items() if not is_factor(name)]
@@ -94,15 +101,13 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
     first = checkpoint.restore()
     bar = progress(range(first, settings.steps), "Adapting", initial=first, total=settings.steps)
     average = 0.0
-    for step in bar:
-        rng = np.random.default_rng([settings.seed, step])
-        indices = [fitting.original(int(i)) for i in rng.integers(len(fitting), size=settings.batch)]
-        examples = [draw_example(pixels(i), views[i], config.native_grid, settings.plain_share, rng) for i in indices]
+    for step, views in zip(bar, _batches(settings, fitting, teacher, first), strict=False):
+        rng = np.random.default_rng([settings.seed, 0, step])
+        examples = [draw_example(view, config.native_grid, settings.plain_share, rng) for view in views]
         loss = 0.0
         for group in ([e for e in examples if len(e.boxes) <= LONG], [e for e in examples if len(e.boxes) > LONG]):
             if group:
-                # A rich view errs less, so it counts for more, or the full view would drift.
-                weights = torch.tensor([(len(example.boxes) / 25) ** 0.5 for example in group], device=device)
+                weights = torch.tensor([example.weight for example in group], device=device)
                 with autocast(precision, device):
                     part = (distillation_losses(student, group, spread).total * weights).sum() / settings.batch
                 part.backward()
@@ -119,28 +124,45 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
             checkpoint.save(step + 1)
         if (step + 1) % settings.tune_every == 0 or step + 1 == settings.steps:
             with autocast(precision, device):
-                bar.write(f"step {step + 1}: {_report(student, tuning.indices[:200].tolist(), pixels, views, spread)}")
+                bar.write(f"step {step + 1}: {_report(student, held_out(), spread)}")
 
     write_model(settings.out, config, adapter_tensors(student), base, {"command": "adapt", "settings": identity})
     return settings.out
 
 
+def _pixels(scenes: SceneSource, index: int, teacher: ViTObserver) -> np.ndarray:
+    return load_scene(scenes, index, teacher.spec.scene_size, "squash").pixels
+
+
+def _batches(settings: AdaptSettings, scenes: SceneSource, teacher: ViTObserver, first: int) -> Iterator[list[View]]:
+    """The views for each step from `first` on. A round's views follow from the seed, so that a run can resume in it."""
+    batches = min(math.ceil(ROUND / settings.batch), math.ceil(settings.steps / settings.reuse))
+    count, (number, done) = batches * settings.batch, divmod(first, batches * settings.reuse)
+
+    def picture(rng: np.random.Generator) -> np.ndarray:
+        return varied(_pixels(scenes, int(rng.integers(len(scenes))), teacher), rng)
+
+    while True:
+        rng = np.random.default_rng([settings.seed, 1, number])
+        views = full_views(teacher, list(pool("decode").map(picture, rng.spawn(count))))
+        order = np.concatenate([rng.permutation(count) for _ in range(settings.reuse)])
+        for rows in order.reshape(-1, settings.batch)[done:]:
+            yield [views[row] for row in rows]
+        number, done = number + 1, 0
+
+
 @torch.no_grad()
-def _report(
-    student: ElasticViT, indices: list[int], pixels: Callable[[int], np.ndarray], views: TeacherViews, spread: Any
-) -> str:
+def _report(student: ElasticViT, views: list[View], spread: tuple[Tensor, Tensor]) -> str:
     """Agreement with the teacher on the held-out scenes."""
-    plans: dict[str, Callable[[int], np.ndarray]] = {
+    plans: dict[str, Callable[[np.ndarray], np.ndarray]] = {
         "GRID 16": lambda _: layouts.grid(16),
-        "EDGE 16": lambda index: layouts.edge(16, layouts.edge_map(pixels(index))),
+        "EDGE 25": lambda pixels: layouts.edge(25, layouts.edge_map(pixels)),
     }
     parts = []
     for name, plan in plans.items():
-        batches = (
-            [Example(pixels(i), plan(i), WHOLE, views[i]) for i in indices[start : start + 25]]
-            for start in range(0, len(indices), 25)
-        )
+        examples = [Example(view.pixels, plan(view.pixels), WHOLE, view) for view in views]
+        batches = (examples[start : start + 25] for start in range(0, len(examples), 25))
         results = [distillation_losses(student, batch, spread) for batch in batches]
         agrees, loss = (torch.cat([getattr(r, field) for r in results]).float().mean() for field in ("agrees", "total"))
         parts.append(f"{name} agrees on {agrees:.1%} (loss {loss:.3f})")
-    return f"{', '.join(parts)}, of {len(indices)} held-out scenes"
+    return f"{', '.join(parts)}, of {len(views)} held-out scenes"

@@ -71,7 +71,7 @@ def load_adapter(model: ElasticViT, folder: Path, base: NamedModel) -> str:
     record, tensors = load_bundle(folder, "model")
     if not record["base"] or record["base"]["fingerprint"] != base.fingerprint:
         raise AVEError(f"{folder} does not hold an adapter of {base.name}, so a run can't start from it.")
-    if {name: p.shape for name, p in trainable(model).items()} != {name: t.shape for name, t in tensors.items()}:
-        raise AVEError(f"The adapter in {folder} was made with another --rank, --blocks or --registers.")
+    if not {(name, t.shape) for name, t in tensors.items()} <= {(n, p.shape) for n, p in trainable(model).items()}:
+        raise AVEError(f"The adapter in {folder} was made with another --rank or --registers, or with more --blocks.")
     model.load_state_dict(tensors, strict=False)
     return record["sha256"][:16]

@@ -11,7 +11,7 @@ from ave_env.boxes import Layout, unit_grid
 from ave_env.scenes.source import Scene
 from ave_env.sensor import SceneBatch, sense
 from elastic_model.training.layout_mix import mixed_layout
-from elastic_model.training.teacher import inner_states, pooled
+from elastic_model.training.teacher import View, inner_states, pooled
 from elastic_model.vit import ElasticViT
 
 TEMPERATURE = 2.0
@@ -26,17 +26,21 @@ class Example(NamedTuple):
     pixels: np.ndarray
     boxes: np.ndarray  # (T, 3), in the view
     frame: np.ndarray  # (2, 2): the view's (x, y) origin and extent in the scene; a flip makes it negative
-    teacher: np.ndarray  # from TeacherViews
+    teacher: View
+
+    @property
+    def weight(self) -> float:
+        """A rich view errs less, so it counts for more, or the full view would drift."""
+        return (len(self.boxes) / 25) ** 0.5 * (2 if len(self.boxes) >= self.teacher.tokens.shape[1] else 1)
 
 
-def draw_example(
-    pixels: np.ndarray, teacher: np.ndarray, native: int, plain_share: float, rng: np.random.Generator
-) -> Example:
+def draw_example(teacher: View, native: int, plain_share: float, rng: np.random.Generator) -> Example:
+    pixels = teacher.pixels
     if rng.random() < plain_share:
         # Left as the teacher saw it, so that the target is exact and the full view stays put.
         return Example(pixels, unit_grid(native), WHOLE, teacher)
     size = np.array(pixels.shape[1::-1])
-    kept = np.minimum(1, rng.uniform(0.7, 1.05) * rng.uniform(0.87, 1.13, 2))
+    kept = np.minimum(1, rng.uniform(0.9, 1.05) * rng.uniform(0.95, 1.05, 2))
     extent = np.maximum(1, np.rint(size * kept)).astype(int)
     origin = rng.integers(size - extent + 1)
     view = pixels[origin[1] : origin[1] + extent[1], origin[0] : origin[0] + extent[0]]
@@ -67,32 +71,31 @@ def distillation_losses(student: ElasticViT, examples: list[Example], spread: tu
     layout, device = Layout.stack([example.boxes for example in examples]), student.prefix.device
     scenes = SceneBatch.stack([example.pixels for example in examples])
     patches = sense(scenes, layout, student.config.patch_size, student.config.resampling)
-    stacked = np.stack([e.frame for e in examples]), np.stack([e.teacher for e in examples])
-    patches, boxes, mask, frames, teacher = (
-        torch.from_numpy(array).to(device) for array in (patches, *layout, *stacked)
-    )
+    frames = np.stack([example.frame for example in examples])
+    patches, boxes, mask, frames = (torch.from_numpy(array).to(device) for array in (patches, *layout, frames))
     with inner_states(student, layout.mask) as states:
         belief = student(patches, boxes, torch.from_numpy(layout.mask), tokens=True)
 
     with torch.no_grad():
         near, far = (frames[:, :1] + frames[:, 1:] * at for at in (boxes[..., :2], boxes[..., :2] + boxes[..., 2:]))
-        layers = teacher[:, 1:].unflatten(1, (len(states) + 1, -1)).float()
-        targets = pooled(layers, torch.minimum(near, far), torch.maximum(near, far)).float().transpose(0, 1)[:, mask]
-        logits = student.head(teacher[:, 0].float()).float()  # The head is frozen, so it is the teacher's too.
+        corners = zip(examples, torch.minimum(near, far), torch.maximum(near, far), strict=True)
+        each = [pooled(e.teacher.tokens, low[: len(e.boxes)], high[: len(e.boxes)]) for e, low, high in corners]
+        targets, summary = torch.cat(each, dim=1).float(), torch.stack([e.teacher.summary for e in examples])
+        logits = student.head(summary).float()  # The head is frozen, so it is the teacher's too.
 
     def token_error(ours: Tensor, theirs: Tensor) -> Tensor:
         errors = boxes.new_zeros(mask.shape).masked_scatter(mask, 1 - F.cosine_similarity(ours.float(), theirs))
         return errors.sum(1) / mask.sum(1)
 
     inner = boxes.new_zeros(len(boxes))
-    for state, target, mean, deviation in zip(states, targets, *(part.to(device) for part in spread), strict=False):
+    for state, target, mean, deviation in zip(states, targets, *spread, strict=False):
         inner = inner + token_error((state - mean) / deviation, (target - mean) / deviation) / len(states)
     ours, theirs = ((values.float() / TEMPERATURE).log_softmax(-1) for values in (belief.logits, logits))
     # A few small patches can't tell what the whole scene is, except to a student that knows it by heart.
     telling = boxes[..., 2].square().sum(1).clamp(max=1).sqrt()
     return Losses(
         telling * TEMPERATURE**2 * (theirs.exp() * (theirs - ours)).sum(-1),
-        telling * (1 - F.cosine_similarity(belief.summary.float(), teacher[:, 0].float())),
+        telling * (1 - F.cosine_similarity(belief.summary.float(), summary)),
         token_error(belief.tokens[mask], targets[-1]),
         inner,
         belief.logits.argmax(-1) == logits.argmax(-1),

@@ -1,10 +1,8 @@
-"""A pretrained ViT's full view of each training scene, computed once and kept on disk."""
+"""A pretrained ViT's full view of a scene, token by token."""
 
-import shutil
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,19 +11,18 @@ from torch import Tensor
 
 from ave_env.arrays import on_device
 from ave_env.boxes import Layout, unit_grid
-from ave_env.errors import AVEError
-from ave_env.files import atomic, cache_folder, digest
-from ave_env.progress import progress
-from ave_env.scenes.source import SceneSource, load_scene
 from ave_env.sensor import SceneBatch, sense
-from ave_env.threads import pool
 from elastic_model.observers import ViTObserver
 from elastic_model.precision import autocast
 from elastic_model.vit import ElasticViT
 
-SHARD = 50
-BATCH = 5
-FIT = "squash"
+CPU_BATCH, GPU_BATCH = 5, 128
+
+
+class View(NamedTuple):
+    pixels: np.ndarray
+    summary: Tensor  # (D,)
+    tokens: Tensor  # (layers, grid², D) in half precision: at each tapped block, then at the end
 
 
 def tapped_blocks(depth: int) -> range:
@@ -52,66 +49,30 @@ def inner_states(model: ElasticViT, mask: np.ndarray) -> Iterator[list[Tensor]]:
             hook.remove()
 
 
-class TeacherViews:
-    """`views[i]` is (1 + layers × grid², D): the summary of scene i, then its tokens at each tap and at the end."""
+@torch.no_grad()
+def full_views(teacher: ViTObserver, images: Sequence[np.ndarray]) -> list[View]:
+    spec, device, views = teacher.spec, teacher.device, []
+    size = CPU_BATCH if device == "cpu" else GPU_BATCH
+    for batch in (images[start : start + size] for start in range(0, len(images), size)):
+        layout = Layout.repeat(unit_grid(spec.native_grid), len(batch))
+        patches = sense(SceneBatch.stack(batch), layout, spec.patch_size, "area")
+        with inner_states(teacher.model, layout.mask) as states, autocast(teacher.precision, device):
+            belief = teacher.model(on_device(patches, device), on_device(layout.boxes, device), tokens=True)
+        layers = [*(state.unflatten(0, layout.mask.shape) for state in states), belief.tokens]
+        views += map(View, batch, belief.summary.float(), torch.stack([layer.half() for layer in layers], dim=1))
+    return views
 
-    def __init__(self, teacher: ViTObserver, source: SceneSource) -> None:
-        self.teacher, self.source, scenes = teacher, source, source.fingerprint()
-        self.layers = len(tapped_blocks(teacher.config.depth)) + 1
-        if scenes and teacher.spec.fingerprint:
-            key = digest(teacher.spec.fingerprint, teacher.precision, scenes, self.layers)
-            self.folder = cache_folder() / "teacher" / key
-        else:
-            self._scratch = tempfile.TemporaryDirectory()
-            self.folder = Path(self._scratch.name)
-        missing = [start for start in range(0, len(source), SHARD) if not self._shard(start).exists()]
-        self._check_space(len(missing))
-        for start in progress(missing, "Teacher", unit=" shards"):
-            if self._shard(start).exists():  # Another run on the same data got here first.
-                continue
-            stop = min(start + SHARD, len(source))
-            views = [self._view(range(at, min(at + BATCH, stop))) for at in range(start, stop, BATCH)]
-            with atomic(self._shard(start)) as partial:
-                np.save(partial, np.concatenate(views))
 
-    def __getitem__(self, index: int) -> np.ndarray:
-        return np.array(np.load(self._shard(index), mmap_mode="r")[index % SHARD])
-
-    def spread(self, indices: list[int]) -> tuple[Tensor, Tensor]:
-        """The mean and deviation (layers, D) of each channel, over these scenes' tokens."""
-        tokens = torch.from_numpy(np.stack([self[index][1:] for index in indices])).unflatten(1, (self.layers, -1))
-        deviation, mean = torch.std_mean(tokens.float(), dim=(0, 2))
-        return mean, deviation.clamp(min=1e-3)
-
-    def _shard(self, index: int) -> Path:
-        return self.folder / f"{index // SHARD:06}.npy"
-
-    def _check_space(self, shards: int) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        spec, free = self.teacher.spec, shutil.disk_usage(self.folder).free
-        needed = shards * SHARD * (1 + self.layers * spec.native_grid**2) * spec.width * 2
-        if needed > free:
-            raise AVEError(
-                f"The teacher's tokens need {needed / 1e9:.1f} GB in {self.folder}, which has {free / 1e9:.1f} GB "
-                "free. Pass --limit N, or set AVE_CACHE to a larger disk."
-            )
-
-    @torch.no_grad()
-    def _view(self, indices: range) -> np.ndarray:
-        spec, model, device = self.teacher.spec, self.teacher.model, self.teacher.device
-        images = pool("decode").map(lambda index: load_scene(self.source, index, spec.scene_size, FIT).pixels, indices)
-        layout = Layout.repeat(unit_grid(spec.native_grid), len(indices))
-        patches = sense(SceneBatch.stack(list(images)), layout, spec.patch_size, "area")
-        with inner_states(model, layout.mask) as states, autocast(self.teacher.precision, device):
-            belief = model(on_device(patches, device), on_device(layout.boxes, device), tokens=True)
-        parts = [belief.summary[:, None], *(state.unflatten(0, layout.mask.shape) for state in states), belief.tokens]
-        return torch.cat([part.half() for part in parts], dim=1).cpu().numpy()
+def channel_spread(views: Sequence[View]) -> tuple[Tensor, Tensor]:
+    """The mean and deviation (layers, D) of each channel, over these views' tokens."""
+    deviation, mean = torch.std_mean(torch.stack([view.tokens for view in views]).float(), dim=(0, 2))
+    return mean, deviation.clamp(min=1e-3)
 
 
 def pooled(tokens: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    """The mean of grid `tokens` (B, layers, grid², D) over rectangles from `low` to `high` (B, T, 2)."""
-    grid = round(tokens.shape[2] ** 0.5)
+    """The mean (layers, T, D) of a view's tokens over each rectangle from `low` to `high` (T, 2)."""
+    grid = round(tokens.shape[1] ** 0.5)
     edges = torch.arange(grid, device=tokens.device) / grid
     overlap = (torch.minimum(high[..., None], edges + 1 / grid) - torch.maximum(low[..., None], edges)).clamp(min=0)
-    weights = (overlap[:, :, 1, :, None] * overlap[:, :, 0, None, :]).flatten(2)
-    return (weights / weights.sum(-1, keepdim=True).clamp(min=1e-12))[:, None] @ tokens  # (B, layers, T, D)
+    weights = (overlap[:, 1, :, None] * overlap[:, 0, None, :]).flatten(1)
+    return (weights / weights.sum(-1, keepdim=True).clamp(min=1e-12)) @ tokens.float()

@@ -196,6 +196,7 @@ def test_an_adapter_learns_merges_exactly_and_resumes(data, tmp_path, capsys, mo
     save_model(tiny_model(positions=("bilinear",), depth=4, native_grid=8), base := tmp_path / "base")
     command = "adapt", "--data", data, "--model", base, "--steps", 40, "--batch", 4, "--rank", 4, "--blocks", 3
     command += "--lr", 0.01, "--tune-every", 1, "--precision", precision, "--device", "cpu", "--out"
+    monkeypatch.setattr(adapt, "ROUND", 12)  # so that the run is cut off within a later round
     students, attach, draw = [], adapt.with_adapter, adapt.draw_example
     monkeypatch.setattr(adapt, "with_adapter", lambda *given: students.append(attach(*given)) or students[-1])
     assert ave(*command, tmp_path / "whole") == 0
@@ -226,7 +227,11 @@ def test_an_adapter_starts_from_a_saved_one_of_its_shape(data, tmp_path, capsys,
     assert ave(*command, "--lr", 0.01, "--out", first) == 0
     assert ave(*command, "--lr", 0, "--seed", 1, "--start", first, "--out", tmp_path / "second") == 0
     assert_same(load_bundle(tmp_path / "second", "model").tensors, load_bundle(first, "model").tensors)
-    assert ave(*command, "--rank", 3, "--start", first, "--out", tmp_path / "third") == 2
+    command += "--blocks", 2
+    assert ave(*command, "--start", first, "--out", tmp_path / "fewer") == 2
+    assert ave(*command, "--out", tmp_path / "fewer") == 0
+    assert ave(*command, "--blocks", 4, "--start", tmp_path / "fewer", "--out", tmp_path / "more") == 0
+    assert ave(*command, "--blocks", 4, "--rank", 3, "--start", first, "--out", tmp_path / "third") == 2
     assert "another --rank" in capsys.readouterr().err
 
 

@@ -15,7 +15,7 @@ from ave_env.sensor import SceneBatch, sense
 from elastic_model import from_timm, load_model, make_observer
 from elastic_model.image_observers import CanvasObserver, StitchedObserver, timm_classifier
 from elastic_model.int8 import Int8Linear, int8_available
-from elastic_model.positions import BilinearTable, CircleCode, CornerCode, NearestTable, circle_distances
+from elastic_model.positions import BilinearTable, CircleCode, CornerCode, NearestTable, circle_distances, contracted
 from helpers import TORCH_DEVICES, assert_same, noise, tiny_model
 
 IMAGE = noise(224, 224)
@@ -79,9 +79,8 @@ def test_a_vit_that_isnt_plain_is_refused(options):
 @given(seed=st.integers(0, 999), pool=st.sampled_from(["token", "mean"]), tokens=st.booleans())
 def test_order_padding_and_batching_change_nothing(device, seed, pool, tokens):
     rng = np.random.default_rng(seed)
-    observer = make_observer(
-        tiny_model(positions=("corners", "bilinear", "circle"), registers=1, pool=pool), device=device
-    )
+    model = tiny_model(positions=("corners", "bilinear", "circle"), contracted_table=True, registers=1, pool=pool)
+    observer = make_observer(model, device=device)
     patches = rng.integers(0, 256, (3, 9, 8, 8, 3), dtype=np.uint8)
     boxes, mask = random_patches(27, (0.1, 1), rng).reshape(3, 9, 3), rng.random((3, 9)) < 0.5
     mask[:, 4] = True
@@ -114,6 +113,17 @@ def test_tables_are_read_at_the_centre():
         assert_same(table(boxes), expected[0, :, 0].T, 1e-6)
 
 
+def test_contraction_makes_a_coarse_grid_the_middle_of_the_native_one_and_keeps_scales_together():
+    def shrunk(boxes):
+        return contracted(torch.tensor(boxes)[None], torch.ones(1, len(boxes), dtype=torch.bool), 14)[0]
+
+    assert_same(shrunk(unit_grid(4)), unit_grid(14).reshape(14, 14, 3)[5:9, 5:9].reshape(-1, 3), 1e-6)
+    assert_same(shrunk(unit_grid(20)), unit_grid(20), 1e-6)
+    wide, narrow = shrunk(np.float32([[0.25, 0, 0.5], [0.25, 0, 0.125]]))
+    assert_same(wide[:2], narrow[:2])
+    assert (float(wide[2]), float(narrow[2])) == pytest.approx((2 / 14, 0.5 / 14))
+
+
 def test_cre_has_the_papers_distances_and_d_parameters():
     r = math.sqrt(2)
     assert_same(circle_distances(torch.tensor(unit_grid(3)), 3), [2, r, 2, r, 1, r, 2, r, 2], 1e-5)
@@ -144,6 +154,14 @@ def test_int8_passes_values_and_gradients():
     outputs = [layer(x) for layer in (linear, Int8Linear(linear, backward=True))]
     for exact, rough in (outputs, [torch.autograd.grad(output, x, upstream)[0] for output in outputs]):
         assert (exact - rough).norm() < 0.05 * exact.norm()
+
+
+@pytest.mark.skipif(not int8_available(), reason="needs an x86 CPU with AVX2")
+@pytest.mark.parametrize(("low", "high"), [(0, 254), (-20, 234), (-127, 127), (-127, 3)])
+def test_int8_spends_no_level_on_negatives_that_never_come(low, high):
+    linear, x = torch.nn.Linear(2, 2).requires_grad_(False), torch.tensor([[low, high], [0.0, 0]])
+    linear.weight.copy_(torch.tensor([[1, 0.5], [-0.25, 1]]))
+    assert_same(Int8Linear(linear)(x), linear(x), 1e-3)
 
 
 @pytest.mark.parametrize(
