@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.distributions import Categorical
 
-updates = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
+updates = int(sys.argv[1]) if len(sys.argv) > 1 else 300
 torch.manual_seed(0)
 envs = gym.make_vec("ave_env:AVE/Needle-v0", 128, model=None, budget=2, glimpse_grid=1, opening=True, scene_size=128)
 scorer = nn.Conv2d(3, 1, 1)
