@@ -71,8 +71,8 @@ def distillation_losses(student: ElasticViT, examples: list[Example], spread: tu
     layout, device = Layout.stack([example.boxes for example in examples]), student.prefix.device
     scenes = SceneBatch.stack([example.pixels for example in examples])
     patches = sense(scenes, layout, student.config.patch_size, student.config.resampling)
-    frames = np.stack([example.frame for example in examples])
-    patches, boxes, mask, frames = (torch.from_numpy(array).to(device) for array in (patches, *layout, frames))
+    framed = np.stack([example.frame for example in examples])
+    patches, boxes, mask, frames = (torch.from_numpy(array).to(device) for array in (patches, *layout, framed))
     with inner_states(student, layout.mask) as states:
         belief = student(patches, boxes, torch.from_numpy(layout.mask), tokens=True)
 

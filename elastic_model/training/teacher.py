@@ -51,7 +51,8 @@ def inner_states(model: ElasticViT, mask: np.ndarray) -> Iterator[list[Tensor]]:
 
 @torch.no_grad()
 def full_views(teacher: ViTObserver, images: Sequence[np.ndarray]) -> list[View]:
-    spec, device, views = teacher.spec, teacher.device, []
+    spec, device = teacher.spec, teacher.device
+    views: list[View] = []
     size = CPU_BATCH if device == "cpu" else GPU_BATCH
     for batch in (images[start : start + size] for start in range(0, len(images), size)):
         layout = Layout.repeat(unit_grid(spec.native_grid), len(batch))
