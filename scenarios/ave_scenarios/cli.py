@@ -52,10 +52,17 @@ def run(arguments: Sequence[str]) -> int:
         except (AVEError, OSError) as error:
             print(f"ave {name}: {error}", file=sys.stderr)
             return MISTAKE
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Exception) as error:
+        if not _follows_ctrl_c(error):
+            raise
         print(f"\nave {name}: interrupted.", file=sys.stderr)
         return INTERRUPTED
     return 0
+
+
+def _follows_ctrl_c(error: BaseException | None) -> bool:
+    """Ctrl-C can land inside a lock or an import, whose clean-up then raises something else."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _follows_ctrl_c(error.__context__))
 
 
 def parse(name: str, module: Any, arguments: Sequence[str]) -> Any:

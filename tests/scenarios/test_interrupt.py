@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from ave_scenarios import cli
 from ave_scenarios.cli import COMMANDS
 from helpers import start
 
@@ -49,3 +50,15 @@ def test_ctrl_c_leaves_no_partial_file_or_stray_process(command, folders, model_
     finally:
         if group_is_alive(process.pid):
             os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_an_error_counts_as_ctrl_c_only_if_that_caused_it(monkeypatch):
+    def parse(*_):
+        raise error
+
+    monkeypatch.setattr(cli, "parse", parse)
+    error = RuntimeError("cannot release un-acquired lock")
+    with pytest.raises(RuntimeError):
+        cli.run(["pack"])
+    error.__context__ = KeyboardInterrupt()
+    assert cli.run(["pack"]) == 130
