@@ -77,11 +77,11 @@ class Runner:
         from elastic_model.bundle import fitted_on
 
         notes = [CPU_NOTE] if any("elastic-vit-b" in world.spec.name for world in self.worlds) else []
-        whole = self.source.source if isinstance(self.source, Subset) else self.source
         named = [(world.spec.name, "model") for world in self.worlds] + [(name, "agent") for name in policies]
-        for name, kind in dict.fromkeys(named):
-            fitted = fitted_on(Path(name).expanduser(), kind)
-            if fitted and fitted & {self.data_fingerprint, whole.fingerprint()}:
+        fitted = {(name, kind): fitted_on(Path(name).expanduser(), kind) for name, kind in named}
+        whole = self.source.source.fingerprint() if isinstance(self.source, Subset) and any(fitted.values()) else None
+        for (name, _), data in fitted.items():
+            if data & {self.data_fingerprint, whole}:
                 notes.append(f"{name} was trained on these very scenes, so its score is too high. Score it on others.")
         if names := self.skipped_names():
             listed = ", ".join(names[:5]) + (", and more in run.json" if len(names) > 5 else "")
