@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from ave_scenarios.elasticity.supplement import reduced_blocks, with_redundant
+from ave_env import Belief, ObserverSpec
+from ave_env.geometry import around, split
+from ave_scenarios.elasticity.supplement import overlap, reduced_blocks, with_redundant
 from ave_scenarios.embeddings.command import sixty_thirty_ten
 from ave_scenarios.embeddings.networks import BACKBONES, build
 from elastic_model import load_model, save_model
@@ -13,10 +15,10 @@ from helpers import CLASSES, assert_same, ave, class_folders, read_csv, tinted, 
 @pytest.fixture(scope="module")
 def colours(tmp_path_factory):
     root = tmp_path_factory.mktemp("colours")
-    for split, count in (("train", 150), ("test", 12)):
+    for part, count in (("train", 150), ("test", 12)):
         labels = [index % 3 for index in range(count)]
         write_parquet(
-            root / f"{split}.parquet", [tinted(CLASSES[c], n, 32) for n, c in enumerate(labels)], labels, CLASSES
+            root / f"{part}.parquet", [tinted(CLASSES[c], n, 32) for n, c in enumerate(labels)], labels, CLASSES
         )
     return root
 
@@ -118,6 +120,38 @@ def test_the_supplements_layouts_have_their_counts(native):
     assert len(merged) == len(dropped) == native**2 - 3 * blocks
     assert (merged[:, 2] ** 2).sum() == pytest.approx(1) and np.allclose(dropped[:, 2], 1 / native)
     assert len(with_redundant(1.0, native, rng)) == 2 * native**2
+
+
+class RightWithFewTokens:
+    spec = ObserverSpec("right with few", CLASSES)
+
+    def observe(self, patches, boxes, mask, *, tokens=False):
+        colours = (patches.mean((2, 3)) * mask[..., None]).sum(1)[:, ::-1]
+        return Belief(np.where(mask.sum(1, keepdims=True) < 40, colours, -colours))
+
+    def gflops(self, counts):
+        return np.zeros(len(counts))
+
+
+def test_each_sweep_is_paired_with_its_own_first_point(folders, tmp_path):
+    flags = "--model", f"{__name__}:RightWithFewTokens", "--experiments", "overlap", "--points", 2
+    assert ave("elasticity", "--data", folders, *flags, "--out", tmp_path) == 0
+    found = [(float(row["score"]), float(row["minus_start"])) for row in read_csv(tmp_path / "overlap.csv")]
+    assert found == [(100, 0), (100, 0), (0, 0), (0, 0), (100, 0), (0, -100)]
+
+
+def test_overlap_adds_one_glimpse_to_an_unchanged_layout():
+    rng = np.random.default_rng(0)
+    layouts = {(each.panel, each.x): each.draw(14, rng) for each in overlap(3)}
+    assert [len(boxes) for boxes in layouts.values()] == [16, 20, 32, 49, 53, 65, 36, 40, 52]
+    for (panel, added), boxes in layouts.items():
+        plain = layouts[panel, 0]
+        assert_same(boxes[: len(plain)], plain)
+        if added:
+            glimpse = around(boxes[len(plain) :])
+            assert_same(boxes[len(plain) :], split(glimpse, round(added**0.5)), 1e-6)
+            corners = plain[:, :2], plain[:, :2] + plain[:, 2:]
+            assert ((corners[0] < glimpse[:2] + glimpse[2]) & (corners[1] > glimpse[:2])).all(1).any()
 
 
 def test_each_backbone_learns_with_cre(colours, tmp_path):

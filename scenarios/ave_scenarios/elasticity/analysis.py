@@ -26,6 +26,9 @@ def write_experiment(report: Report, name: str, conditions: list[Condition], sco
             row = {key: value for key, value in outcome.row().items() if key not in ("policy", "budget", "played_with")}
             (gap, low, high), _ = outcome.minus(baseline[condition.key])
             gaps = {"minus_first": gap, "minus_first_low": low, "minus_first_high": high}
+            start = next(c for c in conditions if (c.panel, c.variant) == (condition.panel, condition.variant))
+            (gap, low, high), _ = outcome.minus(outcomes[start.key])
+            gaps |= {"minus_start": gap, "minus_start_low": low, "minus_start_high": high}
             rows.append(where | {"layout": condition.key} | row | {"model": model} | gaps)
             table[-1][model] = with_interval(outcome.score)
     metric = baseline[conditions[0].key].setup.task.title

@@ -29,6 +29,7 @@ EXPERIMENTS: dict[str, Callable[[int], list[Condition]]] = {
     "blocks": supplement.blocks,
     "redundancy": supplement.redundancy,
     "sharpening": supplement.sharpening,
+    "overlap": supplement.overlap,
 }
 TRAINING = ("share", "patchmix")
 RANKED = ("single", "pairs", "combined")
@@ -39,8 +40,8 @@ class Settings(ScoringFlags):
     model: str | None = None
     """Models to compare, comma-separated: ours, any timm name, or paths."""
     experiments: str = "single,pairs,combined"
-    """Comma-separated: single, pairs, combined, scarce, stability, density, blocks, redundancy, sharpening; or all of
-    these. share and patchmix train their own models, on the data's train split."""
+    """Comma-separated: single, pairs, combined, scarce, stability, density, blocks, redundancy, sharpening, overlap;
+    or all of these. share and patchmix train their own models, on the data's train split."""
     points: int = 3
     """Points in each sweep, from no perturbation to the strongest."""
     feeding: Literal["paper", "own"] = "paper"

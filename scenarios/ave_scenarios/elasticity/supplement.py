@@ -1,10 +1,10 @@
-"""The supplement's experiments: grid density, rescaling against dropping, and redundant patches; and one of ours."""
+"""The supplement's experiments: grid density, rescaling against dropping, and redundant patches; and two of ours."""
 
 from functools import partial
 
 import numpy as np
 
-from ave_env.geometry import Perturbation, random_patches, split, unit_grid
+from ave_env.geometry import Perturbation, random_patches, split, unit_grid, zoom_layout
 from ave_scenarios.elasticity.sweep import Condition, perturbed
 
 
@@ -69,3 +69,23 @@ def sharpened(glimpses: int, native: int, rng: np.random.Generator) -> np.ndarra
 def sharpening(points: int) -> list[Condition]:
     label = "Sharper glimpses added to a 4×4 grid"
     return [Condition("sharpening", label, n, f"sharpened {n}", partial(sharpened, n)) for n in range(points)]
+
+
+OVERLAPPED = {"4×4 grid": (16, 1.0), "7×7 grid": (49, 1.0), "6×6 central crop": (36, 0.75)}
+"""Each layout's tokens, and the side of the scene's middle that it covers."""
+OVERLAPPING_SIDES = (0.25, 0.75)
+
+
+def overlapped(layout: str, grid: int, native: int, rng: np.random.Generator) -> np.ndarray:
+    """That layout and, unless `grid` is 0, one grid × grid glimpse of random size and place."""
+    boxes = zoom_layout(*OVERLAPPED[layout])
+    return np.concatenate([boxes, split(random_patches(1, OVERLAPPING_SIDES, rng)[0], grid)]) if grid else boxes
+
+
+def overlap(points: int) -> list[Condition]:
+    label = "Tokens in one glimpse added over it"
+    return [
+        Condition(layout, label, grid**2, f"{layout} + {grid}×{grid}", partial(overlapped, layout, grid))
+        for layout in OVERLAPPED
+        for grid in range(0, 2 * points, 2)
+    ]
