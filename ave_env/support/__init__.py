@@ -4,7 +4,14 @@ from ave_env.support.arrays import Array, copied, like, namespace, on_device, re
 from ave_env.support.bars import progress
 from ave_env.support.compiling import compiler
 from ave_env.support.counters import first_draws, scramble
-from ave_env.support.errors import AVEError, require_between, require_choice, require_count, require_each
+from ave_env.support.errors import (
+    AVEError,
+    OtherModelError,
+    require_between,
+    require_choice,
+    require_count,
+    require_each,
+)
 from ave_env.support.files import atomic, cache_folder, check_format, digest, read_json, write_json, write_text
 from ave_env.support.former import keep_former_names
 from ave_env.support.locks import LOCK_FILE, locked
@@ -15,6 +22,7 @@ __all__ = [
     "LOCK_FILE",
     "AVEError",
     "Array",
+    "OtherModelError",
     "as_instance",
     "atomic",
     "cache_folder",

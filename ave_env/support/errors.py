@@ -1,4 +1,4 @@
-"""The one exception for a user's mistake, and the checks that raise it."""
+"""The exception for a user's mistake, and the checks that raise it."""
 
 from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
@@ -7,6 +7,14 @@ from numbers import Integral
 
 class AVEError(ValueError):
     """A mistake that the user can mend. The message names the cause and the fix."""
+
+
+class OtherModelError(AVEError):
+    """A policy needs the weights with another fingerprint."""
+
+    def __init__(self, message: str, needed: str | None = None) -> None:
+        super().__init__(message)
+        self.needed = needed
 
 
 def require_choice(what: str, value: object, choices: Collection[str], otherwise: str = "") -> None:

@@ -1,11 +1,9 @@
 """Weights at rest: our stored forms, other people's, and the names that find them."""
 
 from elastic_model.storage.bundle import fitted_on, load_bundle, read_record, record_path, save_bundle
-from elastic_model.storage.checkpoint import Checkpoint, deciding
+from elastic_model.storage.checkpoint import Checkpoint, deciding, model_of_run
 from elastic_model.storage.names import (
-    SHIPPED,
     SHIPPED_MAPPERS,
-    WEIGHTS,
     load_backbone,
     load_model,
     load_vit,
@@ -14,11 +12,13 @@ from elastic_model.storage.names import (
 )
 from elastic_model.storage.pretrained import DINOV2_SMALL, NotPlainError, default_classes, from_timm
 from elastic_model.storage.saving import NamedModel, same_base, stored_config, weights_fingerprint, write_model
+from elastic_model.storage.versions import SHIPPED, VERSIONS, WEIGHTS, version_with
 
 __all__ = [
     "DINOV2_SMALL",
     "SHIPPED",
     "SHIPPED_MAPPERS",
+    "VERSIONS",
     "WEIGHTS",
     "Checkpoint",
     "NamedModel",
@@ -31,6 +31,7 @@ __all__ = [
     "load_bundle",
     "load_model",
     "load_vit",
+    "model_of_run",
     "read_record",
     "record_path",
     "same_base",
@@ -38,6 +39,7 @@ __all__ = [
     "save_model",
     "stored_config",
     "timm_model",
+    "version_with",
     "weights_fingerprint",
     "write_model",
 ]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ave_env.scenes import SceneSource, former_fingerprint
 from ave_env.support import AVEError, digest
-from elastic_model.storage.bundle import load_bundle, record_path, save_bundle
+from elastic_model.storage.bundle import load_bundle, read_record, record_path, save_bundle
 
 INCIDENTAL = ("out", "device", "save_every", "tune_every", "workers", "micro_batch")
 
@@ -21,6 +21,12 @@ INCIDENTAL = ("out", "device", "save_every", "tune_every", "workers", "micro_bat
 def deciding(settings: Any, kind: Any, **resolved: Any) -> dict[str, Any]:
     """The fields of `kind` that decide a run's result, with what some of them `resolved` to."""
     return {f.name: getattr(settings, f.name) for f in fields(kind) if f.name not in INCIDENTAL} | resolved
+
+
+def model_of_run(folder: Path) -> str | None:
+    """The fingerprint of the model that the run in `folder` began with, if there is a run."""
+    begun = record_path(folder, "checkpoint").exists()
+    return read_record(folder, "checkpoint").get("settings", {}).get("model") if begun else None
 
 
 @dataclass

@@ -8,15 +8,8 @@ from ave_env.support import AVEError, require_choice
 from elastic_model.networks import ElasticViT
 from elastic_model.storage import pretrained
 from elastic_model.storage.saving import NamedModel, read_model, weights_fingerprint, write_model
+from elastic_model.storage.versions import SHIPPED, VERSIONS, WEIGHTS
 
-WEIGHTS = Path(__file__).parent.parent / "weights"
-SHIPPED = {
-    "elastic-vit-b": "elastic-vit-b-v1",
-    "elastic-vit-b-coco": "elastic-vit-b-coco-v1",
-    "elastic-vit-b-paper": "elastic-vit-b-paper-v1",
-    "needle-vit": "needle-vit-v1",
-}
-"""Each short name's current version. A versioned name never changes its weights."""
 SHIPPED_MAPPERS = {"mapper-coco": "mapper-coco-v1"}
 BEYOND_GRIDS = "apardyl/BeyondGrids"
 OTHERWISE = "a name after split:, apart:, canvas:, nearest: or stitched:, a timm model's name, or a saved model's path"
@@ -36,7 +29,7 @@ def load_backbone(name: str | Path) -> NamedModel:
 
 def _load(name: str, from_timm: Callable[[Any], ElasticViT]) -> NamedModel:
     version = SHIPPED.get(name, name)
-    if version in SHIPPED.values():
+    if version in VERSIONS:
         model, fingerprint = read_model(WEIGHTS / version, load_vit)
         return NamedModel(model, name, fingerprint, version)
     path = Path(name).expanduser()

@@ -60,6 +60,10 @@ def stored_config(stored: dict[str, Any]) -> ModelConfig:
     return ModelConfig(**{k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()})  # type: ignore[arg-type]
 
 
+def stored_fingerprint(record: dict[str, Any]) -> str:
+    return digest(record["sha256"], record["base"], record["config"])
+
+
 def same_base(path: Path, reference: dict[str, str], load_base: Callable[[str], NamedModel]) -> NamedModel:
     """The model that the file at `path` names, once it is known to have the weights that the file was fitted to."""
     base = load_base(reference["name"])
@@ -75,11 +79,10 @@ def read_model(path: Path, load_base: Callable[[str], NamedModel]) -> tuple[Elas
     """A saved model, merged into its base, and its fingerprint."""
     record, tensors = load_bundle(path, "model")
     try:
-        stored = record["config"]
-        config = stored_config(stored)
+        config = stored_config(record["config"])
         if record["base"]:
             tensors = merged(same_base(path, record["base"], load_base).model.state_dict(), tensors)
-        return with_weights(config, tensors), digest(record["sha256"], record["base"], stored)
+        return with_weights(config, tensors), stored_fingerprint(record)
     except (KeyError, TypeError, AttributeError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise AVEError(f"The weights in {path} don't match its model.json: {cause}") from None

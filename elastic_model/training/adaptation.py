@@ -17,7 +17,16 @@ from ave_env.scenes import SceneSource, hold_out, load_scene, sample
 from ave_env.support import pool, progress, require_between, require_choice, require_count, require_each, resolve_device
 from elastic_model.networks import ElasticViT, Precision, autocast, resolve_precision
 from elastic_model.observers import ViTObserver
-from elastic_model.storage import Checkpoint, deciding, load_vit, write_model
+from elastic_model.storage import (
+    Checkpoint,
+    NamedModel,
+    deciding,
+    load_vit,
+    model_of_run,
+    read_record,
+    version_with,
+    write_model,
+)
 from elastic_model.training.adapter import adapter_tensors, is_factor, load_adapter, trainable, with_adapter
 from elastic_model.training.distil import distillation_losses
 from elastic_model.training.sampling import WHOLE, Example, Sampling, SamplingKind
@@ -90,7 +99,7 @@ class AdaptSettings:
 def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
     device = resolve_device(settings.device)
     precision = resolve_precision(settings.precision, device)
-    base = load_vit(settings.model)
+    base = _base(settings)
     torch.manual_seed(settings.seed)
     paper = settings.sampling != "mixed"
     student = with_adapter(base.model, settings.rank, settings.blocks, settings.registers, precision, paper).to(device)
@@ -145,6 +154,13 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
 
     write_model(settings.out, config, adapter_tensors(student), base, {"command": "adapt", "settings": identity})
     return settings.out
+
+
+def _base(settings: AdaptSettings) -> NamedModel:
+    """In the version that the run, or the adapter that it starts from, was begun with."""
+    fitted_to = read_record(settings.start, "model").get("base") if settings.start else None
+    needed = fitted_to["fingerprint"] if fitted_to else model_of_run(settings.out)
+    return load_vit(version_with(settings.model, needed) or settings.model)
 
 
 def _groups(examples: list[Example]) -> list[list[Example]]:

@@ -10,11 +10,12 @@ from typing import Any
 from ave_agents.referee import conditions
 from ave_agents.roster import Roster
 from ave_agents.tuning import Tuning
+from ave_env.episodes import Setup
 from ave_env.geometry import Perturbation
 from ave_env.observers import ObserverSpec
 from ave_env.scenes import PHOTOGRAPHS, SceneSource, open_scenes, sample
-from ave_env.support import AVEError, locked, require_between, require_choice, require_count
-from ave_scenarios.evaluation.entry import Scored, by_method
+from ave_env.support import AVEError, OtherModelError, locked, require_between, require_choice, require_count
+from ave_scenarios.evaluation.entry import Entry, Scored, by_method
 from ave_scenarios.evaluation.lineup import entries_of, lineup
 from ave_scenarios.evaluation.lists import budget_list, listed, names, parse_noise, photographs
 from ave_scenarios.evaluation.processes import process_rank
@@ -28,7 +29,7 @@ AGREEMENT_NOTE = " With no labels, it is scored by agreement with the model's ow
 REAL_DATA_NOTE = "\nFor real data: ave compare --data path/to/imagenet/val"
 ZOOM_NOTE = "{} sensed patches under min_side={:.4g}, which no action reaches. Lower --min-side to let agents do so."
 FOR_THE_RUNNER = (
-    *("device", "precision", "glimpse_grid", "batch", "skip_broken", "trajectories"),
+    *("device", "precision", "glimpse_grid", "batch", "skip_broken", "trajectories", "repeat"),
     *("task", "fit", "resampling", "min_side", "scene_size"),
 )
 
@@ -117,16 +118,11 @@ def _compare(settings: Comparison, out: Path | None) -> Results:
     suggested = source.default_budgets if settings.task in (None, source.default_task) else None
     budgets = budgets or list(suggested or _usual_budgets(setups[0].spec))
     tune_on = _tuning_scenes(settings, source)
-    lineups = [lineup(settings.policies, settings.names, setup) for setup in setups]
-    entries = [
-        entries_of(policies, Roster(Tuning(setup, tune_on, settings.tune_on_all)), budgets)
-        for setup, policies in zip(setups, lineups, strict=True)
-    ]
-    for setup, own in zip(setups, entries, strict=True):  # Refuse now what would fail later.
-        for entry in own:
-            conditions(entry.policy, setup, entry.budget, settings.glimpse_grid, noise)
-        if settings.trajectories:
-            require_room(setup, own, settings.glimpse_grid)
+    try:
+        entries = [_entries(settings, setup, tune_on, budgets, noise) for setup in setups]
+    except OtherModelError as error:
+        setups = [runner.in_version(setup, error.needed) for setup in setups]
+        entries = [_entries(settings, setup, tune_on, budgets, noise) for setup in setups]
     fingerprints = runner.fingerprints() | {
         f"policy {' '.join(filter(None, (entry.name, entry.run)))} with {setup.spec.name}": entry.policy.fingerprint
         for setup, own in zip(setups, entries, strict=True)
@@ -139,9 +135,23 @@ def _compare(settings: Comparison, out: Path | None) -> Results:
     scores = [each for setup, own in zip(setups, entries, strict=True) for each in runner.evaluate(setup, own, judge)]
     notes = _notes(settings, scores, noise)
     notes += [f"For tuning: {line}" for line in tune_on.provenance] if settings.tune_on is not None and tune_on else []
-    notes += runner.notes(each for each in lineups[0].values() if isinstance(each, str))
+    given = lineup(settings.policies, settings.names, setups[0]).values()
+    notes += runner.notes(each for each in given if isinstance(each, str))
     record = run_record("compare", settings, fingerprints, skipped=runner.skipped_names(), notes=notes)
     return Results(by_method(scores), settings.target, settings.columns, notes, record)
+
+
+def _entries(
+    settings: Comparison, setup: Setup, tune_on: SceneSource | None, budgets: list[int], noise: Perturbation | None
+) -> list[Entry]:
+    """It refuses now what would fail later."""
+    policies = lineup(settings.policies, settings.names, setup)
+    entries = entries_of(policies, Roster(Tuning(setup, tune_on, settings.tune_on_all)), budgets)
+    for entry in entries:
+        conditions(entry.policy, setup, entry.budget, settings.glimpse_grid, noise)
+    if settings.trajectories:
+        require_room(setup, entries, settings.glimpse_grid)
+    return entries
 
 
 def _usual_budgets(spec: ObserverSpec) -> list[int]:

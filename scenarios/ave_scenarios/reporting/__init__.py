@@ -14,7 +14,7 @@ from ave_scenarios.reporting.plots import (
     shortened,
     styled,
 )
-from ave_scenarios.reporting.record import check_repeat, read_run, recorded_settings, run_record
+from ave_scenarios.reporting.record import check_repeat, read_run, recorded_fingerprints, recorded_settings, run_record
 from ave_scenarios.reporting.report import Report
 from ave_scenarios.reporting.tables import Bold, Row, Table, as_latex, as_markdown, as_text, with_interval
 
@@ -40,6 +40,7 @@ __all__ = [
     "number",
     "point_out",
     "read_run",
+    "recorded_fingerprints",
     "recorded_settings",
     "run_record",
     "scene_pixels",
