@@ -13,12 +13,20 @@ from ave_env import open_scenes
 from ave_env.episodes.setup import Setup
 from ave_env.scenes.needle import Needle
 from elastic_model import load_model, load_observer
+from elastic_model.storage import VERSIONS, version_with
 from helpers import ROOT, assert_same, ave, python, read_csv
 
 STORED = ROOT / "tests/formats/1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 TRAINING = "train-model --preset needle --data needle --width 8 --depth 1 --heads 1 --patch-size 2 --native-grid 4 "
 TRAINING += "--epochs 1 --epoch-size 8 --batch 4 --device cpu --precision float32"
+RELEASED_WEIGHTS = {
+    "elastic-vit-b-v1": "add52a25556d9a28",
+    "elastic-vit-b-v2": "8025753d4660aa10",
+    "elastic-vit-b-coco-v1": "b39eca69dd7319d6",
+    "elastic-vit-b-paper-v1": "bb6875fbeae31ed4",
+    "needle-vit-v1": "b4b095317781a1cd",
+}
 
 
 def tokens(patch_size):
@@ -36,6 +44,12 @@ def test_a_model_gives_the_same_logits(name):
 @pytest.mark.hub
 def test_the_shipped_adapter_gives_the_same_logits():
     assert_same(load_observer("elastic-vit-b-v1").observe(**tokens(16)).logits[0, :8], EXPECTED["adapter"], 1e-2)
+
+
+@pytest.mark.parametrize("version", sorted({*VERSIONS, *RELEASED_WEIGHTS}))
+def test_a_versioned_name_keeps_its_weights(version):
+    short = version.rpartition("-v")[0]
+    assert version_with(short, RELEASED_WEIGHTS[version]) == version
 
 
 def test_an_agent_takes_the_same_action():

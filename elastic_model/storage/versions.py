@@ -14,7 +14,7 @@ SHIPPED = {
     "needle-vit": "needle-vit-v1",
 }
 """Each short name's current version."""
-VERSIONS = ("elastic-vit-b-v1", "elastic-vit-b-coco-v1", "elastic-vit-b-paper-v1", "needle-vit-v1")
+VERSIONS = ("elastic-vit-b-v1", "elastic-vit-b-v2", "elastic-vit-b-coco-v1", "elastic-vit-b-paper-v1", "needle-vit-v1")
 """A versioned name never changes its weights, and never goes."""
 
 
