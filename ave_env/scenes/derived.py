@@ -79,6 +79,7 @@ class Joined(Derived):
     def __init__(self, sources: Sequence[SceneSource]) -> None:
         super().__init__(sources[0])
         self.sources = sources
+        self.provenance = [line for source in sources for line in source.provenance]
         self.starts = np.cumsum([0, *map(len, sources)])
 
     def __len__(self) -> int:

@@ -9,6 +9,11 @@ from ave_env.support import AVEError, require_count
 from ave_scenarios.evaluation import Runner, process_rank
 
 
+def say_what_was_read(source: SceneSource) -> None:
+    if source.provenance and process_rank() == 0:
+        print(*source.provenance, sep="\n", flush=True)  # stderr is kept for a mistake's one line.
+
+
 @dataclass(frozen=True)
 class DataFlags:
     data: str | None = None
@@ -27,8 +32,7 @@ class DataFlags:
         if self.data is None and split == "train":
             raise AVEError("This needs training scenes: pass --data PATH.")
         source = open_scenes(self.data, self.split or split, self.labels, unlabelled)
-        if source.provenance and process_rank() == 0:
-            print(*source.provenance, sep="\n", flush=True)  # stderr is kept for a mistake's one line.
+        say_what_was_read(source)
         return sample(source, self.limit, self.seed)
 
 

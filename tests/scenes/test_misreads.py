@@ -18,6 +18,7 @@ from torchvision.datasets import ImageFolder
 
 from ave_env import AVEError, open_scenes
 from ave_env.scenes import former_fingerprint, load_scene, pack
+from elastic_model import save_model
 from forms import (
     IMAGES,
     LABELS,
@@ -31,7 +32,7 @@ from forms import (
     write_tar,
     write_yolo,
 )
-from helpers import CLASSES, ROOT, assert_same, ave, class_folders, noise, png_bytes, python, save
+from helpers import CLASSES, ROOT, assert_same, ave, class_folders, noise, png_bytes, python, save, tiny_model
 
 
 def by_pixels(source):
@@ -288,3 +289,17 @@ def test_a_pack_of_each_format_opens_or_resumes(tmp_path):
     begun = shutil.copytree(ROOT / "tests/formats/2/begun-in-format-1", tmp_path / "pack")
     assert ave("pack", "--data", ROOT / "tests/formats/2/coco", "--size", 16, "--out", begun) == 0
     assert everything(begun) == everything(ROOT / "tests/formats/2/pack")
+
+
+@pytest.mark.parametrize(
+    "command", ["adapt --steps 1 --batch 2 --rank 2 --data", "compare --policies zoom --budgets 4 --tune-on"]
+)
+def test_each_of_several_data_sets_is_accounted_for(tmp_path, capsys, command):
+    first, second, scored = (class_folders(tmp_path / name, each) for name, each in (("a", 2), ("b", 3), ("c", 1)))
+    save_model(tiny_model(), model := tmp_path / "model")
+    flags = "--model", model, "--device", "cpu", "--precision", "float32", "--out", tmp_path / "out"
+    flags += ("--data", scored) if command.startswith("compare") else ()
+    assert ave(*command.split(), f"{first},{second}", *flags) == 0
+    printed = capsys.readouterr().out
+    assert f"from {first}." in printed
+    assert f"from {second}." in printed

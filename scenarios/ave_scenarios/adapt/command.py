@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ave_env.scenes import sample
 from ave_env.support import AVEError
 from ave_scenarios.evaluation import photographs
+from ave_scenarios.flags import say_what_was_read
 from ave_scenarios.reporting import Report
 from elastic_model.training import AdaptSettings, adapt
 
@@ -22,6 +23,7 @@ def run(settings: Settings) -> None:
     if settings.data is None:
         raise AVEError("This needs training photographs: pass --data PATH.")
     source = photographs(settings.data, "--data", settings.split)
+    say_what_was_read(source)
     Report(settings.out)
     folder = adapt(settings, sample(source, settings.limit, settings.seed))
     print(f"Saved the adapted model. Use it with --model {folder}")
