@@ -57,7 +57,8 @@ def timm_model(name: str) -> Any:
 
     short = name.removeprefix("timm/")
     if not (timm.is_model(short) or name.startswith(("hf-hub:", "local-dir:"))):
-        require_choice("model", name, [*SHIPPED, *SHIPPED_MAPPERS, "vit-b"], OTHERWISE)
+        other_versions = [version for version in VERSIONS if version not in SHIPPED.values()]
+        require_choice("model", name, [*SHIPPED, *other_versions, *SHIPPED_MAPPERS, "vit-b"], OTHERWISE)
     with pretrained.from_hub(name):
         try:
             return timm.create_model(short, pretrained=True).eval()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from matplotlib.colors import to_hex
 from stable_baselines3 import PPO
 
 from ave_agents.rl.imitation import _stopping_gains
@@ -12,6 +13,7 @@ from ave_agents.rl.vec_env import make_vec_env
 from ave_env import AVEError, Belief, ObserverSpec, SceneSource
 from ave_env.episodes import Rules
 from ave_scenarios import evaluate
+from ave_scenarios.frontier.picture import PUBLISHED, draw_frontier
 from ave_scenarios.frontier.points import Point, frontier
 from helpers import ave, read_csv
 
@@ -106,3 +108,11 @@ def test_a_frontier_joins_runs_on_the_same_scenes_alone(tmp_path, capsys):
 def test_growing_needs_a_square(folders, observer):
     with pytest.raises(AVEError, match="another --fit"):
         evaluate(folders, model=observer, policies="growing", fit="keep")
+
+
+def test_no_observer_on_a_frontier_shares_a_colour_with_another_or_with_the_published_points():
+    points = [Point(f"model {n}", "area", "grid", False, 16 + n, 1 + n, 50, 40, 60) for n in range(12)]
+    legend = draw_frontier(points, "top1", published=False).legends[0]
+    keys = zip(legend.get_texts(), legend.get_lines(), strict=True)
+    shades = {to_hex(line.get_color()) for text, line in keys if text.get_text().startswith("model")}
+    assert len(shades - {to_hex(PUBLISHED["color"])}) == len(points)

@@ -259,6 +259,7 @@ def test_a_step_outside_an_episode_is_refused(small):
         ({"reward": "shaped"}, "Unknown reward"),
         ({"resampling": "cubic"}, "Unknown resampling"),
         ({"model": "vit-bb"}, "Did you mean 'vit-b'"),
+        ({"model": "elastic-vit-b-2"}, "Did you mean 'elastic-vit-b-v2'"),
         ({"budgit": 4}, "Did you mean 'budget'"),
         ({"data": None}, "needs data="),
         ({"data": "samples"}, "use AVE/Photos-v0"),

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from elastic_model.networks import ModelConfig
 COSTS = {"tokens": "Tokens sensed", "gflops": "GFLOPs"}
 FRONT: dict[str, Any] = {"color": "black", "alpha": 0.15, "linewidth": 7}
 PUBLISHED: dict[str, Any] = {"color": "grey", "linestyle": ":", "linewidth": 1, "markersize": 8}
+OBSERVERS = (*map(colour, range(7)), "#882255", "#999933", "#332288", "#44AA99", "#AA4499")
+"""Colour alone tells observers apart, and grey means published, so Paul Tol's colours follow the usual seven."""
 
 
 @styled
@@ -25,7 +28,7 @@ def draw_frontier(points: Sequence[Point], title: str, published: bool) -> Figur
     series = _series(points)
     models = list(dict.fromkeys(model for model, _ in series))
     policies = list(dict.fromkeys(policy for _, policy in series))
-    colours = {model: colour(place) for place, model in enumerate(models)}
+    colours = dict(zip(models, cycle(OBSERVERS)))
     markers = {policy: MARKERS[place % len(MARKERS)] for place, policy in enumerate(policies)}
     figure = new_figure(13, max(5.4, 0.23 * (len(models) + len(policies) + 10)))
     panels = figure.subplots(1, 2, sharey=True)
