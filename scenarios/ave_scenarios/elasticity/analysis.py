@@ -13,6 +13,11 @@ Scores = dict[str, dict[str, Scored]]
 """By model, then by a condition's key."""
 
 
+def _gap(column: str, outcome: Scored, other: Scored) -> dict[str, float]:
+    (gap, low, high), _ = outcome.minus(other)
+    return {column: gap, f"{column}_low": low, f"{column}_high": high}
+
+
 @styled
 def write_experiment(report: Report, name: str, conditions: list[Condition], scores: Scores) -> None:
     baseline = next(iter(scores.values()))
@@ -21,14 +26,12 @@ def write_experiment(report: Report, name: str, conditions: list[Condition], sco
     for condition in conditions:
         where = {"panel": condition.panel, "variant": condition.variant, "x": float(condition.x)}
         table.append({"sweep": f"{condition.panel} {condition.variant}".strip(), "x": f"{condition.x:g}"})
+        start = next(c for c in conditions if (c.panel, c.variant) == (condition.panel, condition.variant))
         for model, outcomes in scores.items():
             outcome = outcomes[condition.key]
             row = {key: value for key, value in outcome.row().items() if key not in ("policy", "budget", "played_with")}
-            (gap, low, high), _ = outcome.minus(baseline[condition.key])
-            gaps = {"minus_first": gap, "minus_first_low": low, "minus_first_high": high}
-            start = next(c for c in conditions if (c.panel, c.variant) == (condition.panel, condition.variant))
-            (gap, low, high), _ = outcome.minus(outcomes[start.key])
-            gaps |= {"minus_start": gap, "minus_start_low": low, "minus_start_high": high}
+            gaps = _gap("minus_first", outcome, baseline[condition.key])
+            gaps |= _gap("minus_start", outcome, outcomes[start.key])
             rows.append(where | {"layout": condition.key} | row | {"model": model} | gaps)
             table[-1][model] = with_interval(outcome.score)
     metric = baseline[conditions[0].key].setup.task.title
