@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from matplotlib.colors import to_hex
+from matplotlib.colors import to_hex, to_rgb
 from stable_baselines3 import PPO
 
 from ave_agents.rl.imitation import _stopping_gains
@@ -116,3 +116,4 @@ def test_no_observer_on_a_frontier_shares_a_colour_with_another_or_with_the_publ
     keys = zip(legend.get_texts(), legend.get_lines(), strict=True)
     shades = {to_hex(line.get_color()) for text, line in keys if text.get_text().startswith("model")}
     assert len(shades - {to_hex(PUBLISHED["color"])}) == len(points)
+    assert not any(np.allclose(to_rgb(shade), to_rgb(PUBLISHED["color"]), atol=0.1) for shade in shades)
