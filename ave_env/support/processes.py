@@ -1,16 +1,23 @@
-"""Sharing work between the processes that `torchrun` starts. With one process, none of this loads torch."""
+"""Sharing work between the processes that `torchrun` starts.
+
+A process works alone, whatever launched it, except inside `with_peers`. Alone, none of this loads torch.
+"""
 
 import atexit
+import ipaddress
 import os
+import socket
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, NoReturn
 
 from ave_env.support.arrays import resolve_device
+from ave_env.support.errors import AVEError
 
 START_SECONDS = 600
 """Importing torch from a cold shared disk can take minutes."""
@@ -19,13 +26,29 @@ BEAT_SECONDS = 2
 LONGEST_WAIT = timedelta(hours=24)
 """For a peer that is alive. One may resume an evaluation far ahead of another."""
 FAILED, WORKING, FINISHED = range(3)
+LAUNCHER_VARIABLES = ("RANK", "MASTER_ADDR", "MASTER_PORT")
 
-_alone = ContextVar("alone", default=False)
-_watching = ContextVar("watching", default=False)
+_sharing = ContextVar("sharing", default=1)
+
+
+def launched_processes() -> int:
+    """How many processes the launcher started, whether or not they share their work."""
+    size = os.environ.get("WORLD_SIZE") or "1"
+    if size == "1":
+        return 1
+    if not size.isdecimal() or int(size) < 1:
+        raise AVEError(f"WORLD_SIZE must be a number of processes, not {size!r}. Unset it to run as one process.")
+    if missing := [name for name in LAUNCHER_VARIABLES if not os.environ.get(name)]:
+        raise AVEError(
+            f"WORLD_SIZE is {size}, but no launcher has set {', '.join(missing)}. "
+            "Start the command with torchrun, or unset WORLD_SIZE to run as one process."
+        )
+    return int(size)
 
 
 def process_count() -> int:
-    return 1 if _alone.get() else int(os.environ.get("WORLD_SIZE", 1))
+    """How many processes share the work in hand."""
+    return _sharing.get()
 
 
 def process_rank() -> int:
@@ -40,11 +63,11 @@ def is_first_process() -> bool:
 @contextmanager
 def alone() -> Iterator[None]:
     """Within this block a process works as if it had no peers."""
-    token = _alone.set(True)
+    token = _sharing.set(1)
     try:
         yield
     finally:
-        _alone.reset(token)
+        _sharing.reset(token)
 
 
 def own_device(device: str) -> str:
@@ -55,20 +78,23 @@ def own_device(device: str) -> str:
 
 @contextmanager
 def with_peers() -> Iterator[None]:
-    """Join the other processes. If one of them dies or fails before the block ends, this one says so and exits."""
-    if process_count() == 1 or _watching.get():
+    """Share the block's work with the launcher's other processes, which must all enter it.
+
+    If one of them dies or fails before the block ends, this one says so and exits.
+    """
+    if launched_processes() == process_count():
         yield
         return
     _join()
     heartbeat = _Heartbeat()
     heartbeat.start()
-    token = _watching.set(True)
+    token = _sharing.set(launched_processes())
     outcome = FAILED
     try:
         yield
         outcome = FINISHED
     finally:
-        _watching.reset(token)
+        _sharing.reset(token)
         heartbeat.end(outcome)
 
 
@@ -83,9 +109,60 @@ def _join() -> None:
     impatience = threading.Timer(START_SECONDS, _leave, ["never started"])
     impatience.daemon = True
     impatience.start()
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if has_gpu else "gloo", timeout=LONGEST_WAIT)
+    store, rank, count = next(distributed.rendezvous("env://", timeout=LONGEST_WAIT))
+    store = distributed.PrefixStore(f"ave/attempt/{_agree_on_attempt(store, rank, count)}", store)
+    if "GLOO_SOCKET_IFNAME" not in os.environ and (interface := _interface_to_peers(store, rank, count)):
+        os.environ["GLOO_SOCKET_IFNAME"] = interface
+    backend = "cpu:gloo,cuda:nccl" if has_gpu else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=LONGEST_WAIT)
     impatience.cancel()
     atexit.register(distributed.destroy_process_group)
+
+
+def _agree_on_attempt(store: Any, rank: int, count: int) -> int:
+    """A number that these processes share, and that no earlier attempt had.
+
+    The store outlives a restart, with the addresses of dead processes in it. Each machine counts its own restarts, so
+    their count won't do. Instead each process draws a new ticket, and the first one answers it with its own.
+    """
+    ticket = int(store.add("ave/tickets", 1))
+    if rank > 0:
+        store.set(f"ave/ticket/{rank}", str(ticket))
+        attempt = int(store.get(f"ave/answer/{ticket}"))
+        store.set(f"ave/joined/{attempt}/{rank}", "yes")
+        return attempt
+    for peer in range(1, count):
+        while not store.check([f"ave/joined/{ticket}/{peer}"]):
+            latest = int(store.get(f"ave/ticket/{peer}"))
+            store.set(f"ave/answer/{latest}", str(ticket))
+            time.sleep(0.01)
+    return ticket
+
+
+def _interface_to_peers(store: Any, rank: int, count: int) -> str | None:
+    """The network interface that reaches the other machines, if there are any.
+
+    Gloo would take the address of the host's name, which is often loopback. On the first machine MASTER_ADDR may be
+    loopback too, so the route is sought to an address that another process has given.
+    """
+    import psutil
+
+    store.set(f"address/{rank}", _own_address_towards(os.environ["MASTER_ADDR"]))
+    addresses = [store.get(f"address/{peer}").decode() for peer in range(count)]
+    outside = [address for address in addresses if not ipaddress.ip_address(address).is_loopback]
+    if not outside:
+        return None
+    own = _own_address_towards(outside[0])
+    return next((name for name, held in psutil.net_if_addrs().items() if own in (a.address for a in held)), None)
+
+
+def _own_address_towards(host: str) -> str:
+    """Connecting a datagram socket only asks the system for a route. Nothing is sent."""
+    places = socket.getaddrinfo(host, os.environ["MASTER_PORT"], type=socket.SOCK_DGRAM)
+    family, kind, _, _, place = min(places, key=lambda each: each[0] != socket.AF_INET)
+    with socket.socket(family, kind) as probe:
+        probe.connect(place)
+        return str(probe.getsockname()[0])
 
 
 class _Heartbeat(threading.Thread):
@@ -134,10 +211,24 @@ def gathered(value: Any) -> list[Any]:
         return [value]
     from torch import distributed
 
-    _join()
     values: list[Any] = [None] * process_count()
     distributed.all_gather_object(values, value)
     return values
+
+
+def require_agreement(facts: Mapping[str, Any]) -> None:
+    """Refuse, in every process, unless they all give equal values. The message names the first that differs.
+
+    Put what a user can read, such as the number of scenes, before a fingerprint that would differ with it.
+    """
+    first, *others = gathered(dict(facts))
+    for rank, other in enumerate(others, 1):
+        for name in first | other:
+            if first.get(name) != other.get(name):
+                raise AVEError(
+                    f"The processes differ in {name}: process 0 has {first.get(name)!s:.200}, and process {rank} has "
+                    f"{other.get(name)!s:.200}. Give every process the same command and the same files."
+                )
 
 
 def average_gradients(parameters: Iterable[Any]) -> None:
