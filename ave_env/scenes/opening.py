@@ -27,7 +27,7 @@ from ave_env.scenes.readers import (
     split_named,
 )
 from ave_env.scenes.source import SceneSource
-from ave_env.support import AVEError, is_reference, load_attribute, require_choice
+from ave_env.support import BUILT_IN, AVEError, built_in_name, is_reference, load_attribute, path_name, require_choice
 
 
 def _read_pack(request: Request) -> PackedScenes | None:
@@ -45,6 +45,7 @@ READERS: dict[str, Callable[[Request], SceneSource | None]] = {
     "image files": read_folder,
 }
 """The first to know a path reads it."""
+NAMES = ("samples", "needle", "collage", *DOWNLOADS)
 
 
 def open_scenes(
@@ -64,7 +65,7 @@ def open_scenes(
     if label_file and not label_file.exists():
         raise AVEError(f"The label file {labels} doesn't exist.")
     if data is None or isinstance(data, str | os.PathLike):
-        name = "samples" if data is None else os.fspath(data)
+        name = f"{BUILT_IN}samples" if data is None else data if isinstance(data, str) else path_name(data)
         source = _open_name(name, split.lower(), label_file, unlabelled, any_split)
     else:
         source = _open_object(data, unlabelled)
@@ -92,24 +93,32 @@ def _open_object(data: Any, unlabelled: bool) -> SceneSource:
 
 
 def _open_name(name: str, split: str, labels: Path | None, unlabelled: bool, any_split: bool) -> SceneSource:
-    word, _, options = name.partition(":")
-    if word.lower() == "needle":
-        return Needle.parse(options, split)
+    if built_in := built_in_name("data set", name, NAMES):
+        return _open_built_in(built_in, split, any_split)
     path = Path(name).expanduser()
     if name and path.exists():
         try:
             return _open_path(Request(path, split, labels, unlabelled, any_split))
         except OSError as error:
             raise AVEError(f"Can't read {error.filename or path}: {error.strerror}.") from None
-    if word.lower() == "collage" and not is_reference(name):
-        return parse_collage(options, split, partial(open_scenes, any_split=any_split))
     if is_reference(name):
         found = load_attribute(name)
         return _named(_open_object(found() if callable(found) else found, unlabelled), name)
-    if os.sep in name or path.suffix:
-        raise AVEError(f"{path} doesn't exist. Check --data.")
-    require_choice("data", name.lower(), ("samples", "needle", "collage", *DOWNLOADS), "a path that exists")
-    return Samples() if name.lower() == "samples" else _named(download(name.lower(), split), name)
+    if os.sep not in name and not path.suffix:
+        require_choice("data", name.removeprefix(BUILT_IN), NAMES, "a path that exists")
+    raise AVEError(f"{path} doesn't exist. Check --data.")
+
+
+def _open_built_in(name: str, split: str, any_split: bool) -> SceneSource:
+    word, _, options = name.partition(":")
+    word = word.lower()
+    if word == "needle":
+        return Needle.parse(options, split)
+    if word == "collage":
+        return parse_collage(options, split, partial(open_scenes, any_split=any_split))
+    if options:
+        raise AVEError(f"{word} takes no settings. Leave out :{options}.")
+    return Samples() if word == "samples" else _named(download(word, split), name)
 
 
 def _named(source: SceneSource, name: str) -> SceneSource:

@@ -18,7 +18,15 @@ from ave_env.support.fonts import font_with, usual_font
 from ave_env.support.key_values import parse_settings, split_list, split_settings
 from ave_env.support.locks import LOCK_FILE, locked
 from ave_env.support.objects import fresh_copy, weights_hash
-from ave_env.support.plugins import as_instance, is_reference, load_attribute, without_code_from
+from ave_env.support.plugins import (
+    BUILT_IN,
+    as_instance,
+    built_in_name,
+    is_reference,
+    load_attribute,
+    path_name,
+    without_code_from,
+)
 from ave_env.support.processes import (
     alone,
     average_gradients,
@@ -33,6 +41,7 @@ from ave_env.support.processes import (
 from ave_env.support.threads import in_parallel, pool, thread_count
 
 __all__ = [
+    "BUILT_IN",
     "LOCK_FILE",
     "AVEError",
     "Array",
@@ -40,6 +49,7 @@ __all__ = [
     "as_instance",
     "atomic",
     "average_gradients",
+    "built_in_name",
     "cache_folder",
     "check_format",
     "compiler",
@@ -62,6 +72,7 @@ __all__ = [
     "on_device",
     "own_device",
     "parse_settings",
+    "path_name",
     "pool",
     "process_count",
     "process_rank",

@@ -1,9 +1,10 @@
-"""Users' own objects, named as `module:attribute`."""
+"""What a name stands for: something built in, a path, or a user's own object as `module:attribute`."""
 
 import importlib
+import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import reduce
@@ -12,6 +13,8 @@ from typing import Any, TypeVar
 
 from ave_env.support.errors import AVEError, flag
 
+BUILT_IN = "builtin:"
+"""A name after this is never taken for a path. Code puts it before a default, and before a name from a record."""
 REFERENCE = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 Kind = TypeVar("Kind")
 _FROM_FILES: ContextVar[tuple[tuple[object, str, object], ...]] = ContextVar("from_files", default=())
@@ -19,7 +22,32 @@ _FROM_FILES: ContextVar[tuple[tuple[object, str, object], ...]] = ContextVar("fr
 
 
 def is_reference(name: object) -> bool:
-    return isinstance(name, str) and REFERENCE.fullmatch(name) is not None
+    return isinstance(name, str) and REFERENCE.fullmatch(name) is not None and not name.startswith(BUILT_IN)
+
+
+def built_in_name(what: str, name: object, names: Collection[str]) -> str | None:
+    """`name` without any `builtin:`, if it stands for one of these names, in any case and with any settings after it.
+
+    A name that is also a path is refused. `./NAME` and a `Path` always mean the path, and `builtin:NAME` never does.
+    """
+    if not isinstance(name, str) or is_reference(name):
+        return None
+    bare = name.removeprefix(BUILT_IN)
+    word = bare.partition(":")[0]
+    if word not in names and word.lower() not in names:
+        return None
+    if bare == name and os.path.exists(name):  # noqa: PTH110, as Path.exists raises on a long name
+        raise AVEError(
+            f"{name} is both a built-in {what} and a path in this folder. "
+            f"Write ./{name} for the path, or {BUILT_IN}{name} for the built-in one."
+        )
+    return bare
+
+
+def path_name(path: str | os.PathLike[str]) -> str:
+    """A path as text that can't be taken for a built-in name: `ppo` becomes `./ppo`."""
+    text = os.fspath(path)
+    return f"./{text}" if text == Path(text).name and not text.startswith(("~", ".")) else text
 
 
 @contextmanager

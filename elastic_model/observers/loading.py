@@ -8,22 +8,34 @@ from pathlib import Path
 from typing import cast
 
 from ave_env.observers import MEMBERS, AnyObserver, Observer, weightless_observer
-from ave_env.support import AVEError, digest, is_reference, load_attribute
-from elastic_model.mapping import find_mapper, map_observer, read_mapper
+from ave_env.support import BUILT_IN, AVEError, digest, is_reference, load_attribute
+from elastic_model.mapping import map_observer, read_mapper
 from elastic_model.networks import ElasticViT, with_weights
 from elastic_model.observers.apart_observer import ApartObserver
 from elastic_model.observers.image_observers import CanvasObserver, StitchedObserver, timm_classifier, vit_classifier
 from elastic_model.observers.split_observer import SplitObserver
 from elastic_model.observers.vit_observer import ViTObserver
-from elastic_model.storage import COMPOSED, NamedModel, NotPlainError, is_timm, load_vit, own_model, timm_model
+from elastic_model.storage import (
+    COMPOSED,
+    NamedModel,
+    NotPlainError,
+    built_in_model,
+    find_mapper,
+    is_timm,
+    load_vit,
+    own_model,
+    timm_model,
+)
 from elastic_model.words import OWL_VIT, OwlObserver
 
 
 def load_observer(name: str | Path, device: str = "cpu", precision: str = "float32") -> AnyObserver:
     """The observer that a model's name, a path or `module:attribute` stands for, after any of the `PREFIXES`."""
-    if name in COMPOSED:
-        observer = load_observer(COMPOSED[str(name)], device, precision)
-        observer.spec = replace(observer.spec, name=str(name))
+    built_in = built_in_model(name)
+    if built_in in COMPOSED:
+        prefixes, _, inner = COMPOSED[built_in].rpartition(":")
+        observer = load_observer(f"{prefixes}:{BUILT_IN}{inner}", device, precision)
+        observer.spec = replace(observer.spec, name=built_in)
         return observer
     prefix, _, rest = str(name).partition(":")
     if prefix in PREFIXES and rest:
@@ -32,16 +44,16 @@ def load_observer(name: str | Path, device: str = "cpu", precision: str = "float
         return _own_observer(str(name))
     if weightless := weightless_observer(name):
         return weightless
-    if name == OWL_VIT and not Path(name).exists():
+    if built_in == OWL_VIT:
         return cast(AnyObserver, OwlObserver(device, precision))  # Its `update` also takes the goals.
     if path := find_mapper(name):
-        return map_observer(read_mapper(path, str(name)), device, precision)
+        return map_observer(read_mapper(path, built_in or str(name)), device, precision)
     return ViTObserver(load_vit(name), device, precision)
 
 
 def load_baseline(name: str, device: str = "cpu", precision: str = "float32") -> AnyObserver:
     """A model fed as Beyond Grids feeds it: a plain ViT by its nearest position, and any other stitched."""
-    if name.partition(":")[0] in PREFIXES or name in COMPOSED or is_reference(name):
+    if name.partition(":")[0] in PREFIXES or built_in_model(name) in COMPOSED or is_reference(name):
         return load_observer(name, device, precision)
     try:
         named = load_vit(name)

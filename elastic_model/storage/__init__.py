@@ -2,12 +2,23 @@
 
 from elastic_model.storage.bundle import load_bundle, read_record, record_path, save_bundle
 from elastic_model.storage.checkpoint import Checkpoint, deciding
-from elastic_model.storage.hub import DINOV2_SMALL, HUB, REVISIONS, from_hub, hub_file, stored_folder
+from elastic_model.storage.hub import (
+    DINOV2_SMALL,
+    HUB,
+    REVISIONS,
+    from_hub,
+    hub_file,
+    pretrained_folder,
+    repository_and_revision,
+    stored_folder,
+)
 from elastic_model.storage.names import (
     COMPOSED,
     SHIPPED,
     SHIPPED_MAPPERS,
     WEIGHTS,
+    built_in_model,
+    find_mapper,
     is_timm,
     load_backbone,
     load_model,
@@ -35,8 +46,10 @@ __all__ = [
     "NotPlainError",
     "Readable",
     "RunScenes",
+    "built_in_model",
     "deciding",
     "default_classes",
+    "find_mapper",
     "from_hub",
     "from_timm",
     "hub_file",
@@ -49,9 +62,11 @@ __all__ = [
     "load_vit",
     "model_path",
     "own_model",
+    "pretrained_folder",
     "read_record",
     "readable_part",
     "record_path",
+    "repository_and_revision",
     "same_base",
     "save_bundle",
     "save_model",

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from ave_env.scenes import Seen
-from ave_env.support import AVEError, require_choice
+from ave_env.support import BUILT_IN, AVEError, built_in_name, path_name, require_choice
 from elastic_model.networks import ElasticViT, with_weights
 from elastic_model.storage import pretrained
-from elastic_model.storage.hub import DINOV2_SMALL, HUB, VIT_B, from_hub, hub_file, stored_folder
+from elastic_model.storage.bundle import record_path
+from elastic_model.storage.hub import DINOV2_SMALL, HUB, VIT_B, from_hub, hub_file, is_stored_by_ave, stored_folder
 from elastic_model.storage.saving import NamedModel, read_model, weights_fingerprint, write_model
 from elastic_model.storage.transformers_vits import PLACES, from_transformers, is_transformers
 
@@ -25,12 +26,14 @@ SHIPPED_MAPPERS = {"mapper-coco": "mapper-coco-v1", "mapper-coco-v2": "mapper-co
 COMPOSED = {"elastic-vit-b-x4": "apart:split:elastic-vit-b-v2"}
 """Names for a model behind prefixes."""
 BEYOND_GRIDS = "apardyl/BeyondGrids"
+NAMES = (*SHIPPED, *COMPOSED, *SHIPPED_MAPPERS, "vit-b", "owl-vit")
+VERSIONS = (*SHIPPED.values(), *SHIPPED_MAPPERS.values())
 OTHERWISE = "a name after split:, apart:, canvas:, nearest:, stitched: or hf-hub:, a timm model's name, or a path"
 
 
 def load_vit(name: str | Path) -> NamedModel:
     """The classifier that a name or a path stands for."""
-    named = _load(str(name), pretrained.from_timm)
+    named = _load(name, pretrained.from_timm)
     if not named.model.config.classes:
         raise AVEError(f"{name} has no classifier. It is a backbone, for `ave transfer --task search` or `segment`.")
     return named
@@ -38,60 +41,86 @@ def load_vit(name: str | Path) -> NamedModel:
 
 def load_backbone(name: str | Path) -> NamedModel:
     """As `load_vit`, but the network needs no classifier."""
-    return _load(str(name), pretrained.timm_backbone)
+    return _load(name, pretrained.timm_backbone)
 
 
-def _load(name: str, from_timm: Callable[[Any], ElasticViT]) -> NamedModel:
-    version = SHIPPED.get(name, name)
-    if version in SHIPPED.values():
+def built_in_model(name: str | Path) -> str | None:
+    """The name, if it is one of AVE's own. One that is also a path is refused."""
+    found = built_in_name("model", name, (*NAMES, *VERSIONS))
+    return found and found.lower()
+
+
+def _load(given: str | Path, from_timm: Callable[[Any], ElasticViT]) -> NamedModel:
+    name = built_in_model(given) or str(given).removeprefix(BUILT_IN)
+    path = _path_of(given)
+    if path and path.is_file() and path.suffix.lower() in (".pth", ".pt"):
+        model = pretrained.from_beyond_grids(path)
+    elif path:
+        return read_model(path, load_vit)._replace(name=path_name(name) if name in (*NAMES, *VERSIONS) else name)
+    elif (version := SHIPPED.get(name, name)) in SHIPPED.values():
         return read_model(WEIGHTS / version, load_vit)._replace(name=name, lasting_name=version)
-    path = model_path(name)
-    if is_timm(name):
+    elif is_timm(given):
         model = from_timm(timm_model(name))
     elif name in ("vit-b", VIT_B):
         name = "vit-b"
         model = from_transformers(VIT_B)
-    elif path.is_file() and path.suffix.lower() in (".pth", ".pt"):
-        model = pretrained.from_beyond_grids(path)
-    elif path.exists():
-        return read_model(path, load_vit)._replace(name=name)
     elif name in (*SHIPPED_MAPPERS, *SHIPPED_MAPPERS.values()):
         raise AVEError(f"{name} is a map observer, and this needs a ViT. Its backbone is {DINOV2_SMALL}.")
     elif name in COMPOSED:
         raise AVEError(f"{name} is {COMPOSED[name]}, and this needs the ViT alone. Leave out its prefixes.")
+    elif name == "owl-vit":
+        raise AVEError("owl-vit looks for words, and this needs a ViT that classifies. Use it with --task search.")
     elif name.lower() == BEYOND_GRIDS.lower():
         model = pretrained.from_beyond_grids(hub_file(BEYOND_GRIDS, "base_224.pth"))
     else:
         model = from_transformers(name)
-    return NamedModel(model, name, weights_fingerprint(model), None if path.is_file() else name)
+    return NamedModel(model, name, weights_fingerprint(model), None if path else name)
+
+
+def _path_of(name: str | Path) -> Path | None:
+    """The file or folder that a name stands for, if any. One of ours on the hub is downloaded."""
+    if built_in_model(name) or str(name).startswith(BUILT_IN):
+        return None
+    if str(name).startswith(HUB):
+        return stored_folder(name) if is_stored_by_ave(str(name)) else None
+    path = Path(name).expanduser()
+    return path if path.exists() else None
 
 
 def model_path(name: str | Path) -> Path:
-    """Where a model of ours by this name would be. On the hub, every other library's has a config.json."""
-    try:
-        if str(name).startswith(HUB):
-            is_transformers(str(name))
-    except AVEError:
-        return stored_folder(name)
-    return Path(name).expanduser()
+    return _path_of(name) or Path(name)
 
 
-def is_timm(name: str) -> bool:
+def find_mapper(name: str | Path) -> Path | None:
+    """Where the map observer of this name or path is, if it is one."""
+    if built_in := built_in_model(name):
+        version = SHIPPED_MAPPERS.get(built_in, built_in)
+        return WEIGHTS / version if version in SHIPPED_MAPPERS.values() else None
+    if not (path := _path_of(name)):
+        return None
+    record = record_path(path, "mapper")
+    is_part = path.is_dir() or path.name == "mapper.json" or path.match("mapper-*.safetensors")
+    if not (is_part and record.is_file()):
+        return None
+    if path.is_dir() and record_path(path, "model").is_file():
+        raise AVEError(f"{path} holds a classifier and a map observer. Pass {record} or {path / 'model.json'}.")
+    return path
+
+
+def is_timm(name: str | Path) -> bool:
     """Whether a name is left to timm, being none of ours, no path, and no model of Transformers'."""
-    ours = ("vit-b", *COMPOSED, *SHIPPED, *SHIPPED.values(), *SHIPPED_MAPPERS, *SHIPPED_MAPPERS.values())
-    if name in ours or name.lower() == BEYOND_GRIDS.lower() or model_path(name).exists():
+    if built_in_model(name) or _path_of(name):
         return False
-    return not is_transformers(name)
+    name = str(name).removeprefix(BUILT_IN)
+    return name.lower() != BEYOND_GRIDS.lower() and not is_transformers(name)
 
 
 def timm_model(name: str) -> Any:
     import timm
 
-    if name == "owl-vit":
-        raise AVEError("owl-vit looks for words, and this needs a ViT that classifies. Use it with --task search.")
-    short = name.removeprefix("timm/")
+    short = name.removeprefix(BUILT_IN).removeprefix("timm/")
     if not (timm.is_model(short) or name.startswith(PLACES)):
-        require_choice("model", name, [*SHIPPED, *COMPOSED, *SHIPPED_MAPPERS, "vit-b", "owl-vit"], OTHERWISE)
+        require_choice("model", name, NAMES, OTHERWISE)
     with from_hub(name):
         try:
             return timm.create_model(short, pretrained=True).eval()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ave_env.scenes import Seen
-from ave_env.support import AVEError, digest
+from ave_env.support import BUILT_IN, AVEError, digest
 from elastic_model.networks import ElasticViT, ModelConfig, with_weights
 from elastic_model.storage.bundle import load_bundle, record_path, save_bundle
 
@@ -75,7 +75,7 @@ def stored_fingerprint(record: dict[str, Any]) -> str:
 
 def same_base(path: Path, reference: dict[str, str], load_base: Callable[[str], NamedModel]) -> NamedModel:
     """The model that the file at `path` names, once it is known to have the weights that the file was fitted to."""
-    base = load_base(reference["name"])
+    base = load_base(BUILT_IN + reference["name"])
     if base.fingerprint != reference["fingerprint"]:
         raise AVEError(
             f"{path} was fitted to other weights than the {base.name} here has. Get the original ones, or fit it again."
