@@ -33,9 +33,11 @@ from ave_env.support.processes import (
     copy_from_first,
     gathered,
     is_first_process,
+    launched_processes,
     own_device,
     process_count,
     process_rank,
+    require_agreement,
     with_peers,
 )
 from ave_env.support.threads import in_parallel, pool, thread_count
@@ -64,6 +66,7 @@ __all__ = [
     "in_parallel",
     "is_first_process",
     "is_reference",
+    "launched_processes",
     "like",
     "load_attribute",
     "locked",
@@ -78,6 +81,7 @@ __all__ = [
     "process_rank",
     "progress",
     "read_json",
+    "require_agreement",
     "require_between",
     "require_choice",
     "require_count",
