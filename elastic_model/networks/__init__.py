@@ -2,11 +2,9 @@
 
 from elastic_model.networks.backbones import Swin, T2TViT
 from elastic_model.networks.config import ModelConfig
-from elastic_model.networks.context import Context
-from elastic_model.networks.frozen import Frozen, FrozenViT, joined
-from elastic_model.networks.int8 import int8_available
+from elastic_model.networks.frozen import Context, Frozen, FrozenViT, joined
 from elastic_model.networks.positions import ProjectedCornerCode
-from elastic_model.networks.precision import Precision, autocast, freeze_linears, resolve_precision
+from elastic_model.networks.precision import Precision, autocast, freeze_linears, int8_available, resolve_precision
 from elastic_model.networks.vit import ElasticViT, with_weights
 
 __all__ = [

@@ -1,19 +1,20 @@
 """Generated wide scenes, in which real photographs lie small among clutter."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from ave_env.scenes.content import Kind, key
 from ave_env.scenes.crop import Crop
+from ave_env.scenes.generators.pasted import TRAINING_SCENES
 from ave_env.scenes.generators.samples import photograph
-from ave_env.scenes.loaded import WHOLE, load_scene, reduced
+from ave_env.scenes.loaded import reduced
 from ave_env.scenes.source import Label, SceneSource
-from ave_env.support import AVEError, digest, parse_settings, require_between, require_choice, require_count
+from ave_env.support import digest, require_between, require_choice, require_count
 
 SUBJECTS = {
     "cat": [("chelsea.png", Crop(0.04, 0, 0.84, 1))],
@@ -30,7 +31,7 @@ CONTRAST = 0.25
 SPACING = 1.2
 """A print has a cell of this many times `target` to itself, so that none overlap."""
 SUBJECTS_EACH = 2
-SPLIT_SIZES = {"train": 2**31 - 1, "val": 2000, "test": 2000}
+SPLIT_SIZES = {"train": TRAINING_SCENES, "val": 2000, "test": 2000}
 SMALL_SIZE = 256
 MAX_SIZE = 12_288
 VERSION = 1
@@ -49,6 +50,8 @@ class Plan(NamedTuple):
     sheets: list[tuple[Crop, Print]]
     prints: list[tuple[Crop, Print]]
     """Each with its place, as fractions of the scene's width and height. The subjects come first."""
+    free_cells: np.ndarray
+    """The corners (N, 2) of the heap's cells that hold no scrap."""
 
 
 @cache
@@ -144,18 +147,27 @@ class Collage(SceneSource):
         rng = np.random.default_rng([[*SPLIT_SIZES].index(self.split), index])
         sheets = [_sheet(WALL, 1, 1, rng.uniform(205, 228), rng)]
         prints = self._subjects(index, rng) + [_scrap(rng) for _ in range(self.distractors)]
-        cell = SPACING * self.target * np.array([1, ASPECT])
         heap = self._heap()
-        corner = rng.random(2) * (1 - cell * heap)
-        placed = []
-        for each, number in zip(prints, rng.permutation(math.prod(heap)), strict=False):
-            shape = self.target * rng.uniform(0.9, 1.1) * np.array([each.aspect**0.5, ASPECT / each.aspect**0.5])
-            shape /= max(1, (shape / cell).max())
-            start = corner + cell * divmod(number, heap[0])[::-1] + rng.random(2) * (cell - shape)
-            placed.append((Crop(*start.tolist(), *shape.tolist()), each))
+        corner = rng.random(2) * (1 - self._cell * heap)
+        rows, columns = np.divmod(rng.permutation(math.prod(heap)), heap[0])
+        cells = corner + self._cell * np.column_stack([columns, rows])
+        placed = [(self._place_in(cell, each.aspect, rng), each) for each, cell in zip(prints, cells, strict=False)]
         for width, height in rng.uniform(0.2, 0.6, (self.sheets, 2)).tolist():
             sheets.append(_sheet(TEXTURES[rng.integers(len(TEXTURES))], width, height, rng.uniform(80, 220), rng))
-        return Plan(sheets, placed)
+        return Plan(sheets, placed, np.delete(cells, np.s_[self._subject_count : len(prints)], axis=0))
+
+    @property
+    def _cell(self) -> np.ndarray:
+        """A cell's width and height, as fractions of the scene's."""
+        return SPACING * self.target * np.array([1, ASPECT])
+
+    def _place_in(self, corner: np.ndarray, aspect: float, rng: np.random.Generator) -> Crop:
+        """A print's place, anywhere in the cell that has this corner."""
+        cell = self._cell
+        shape = self.target * rng.uniform(0.9, 1.1) * np.array([aspect**0.5, ASPECT / aspect**0.5])
+        shape /= max(1, (shape / cell).max())
+        start = corner + rng.random(2) * (cell - shape)
+        return Crop(*start.tolist(), *shape.tolist())
 
     @property
     def _shape(self) -> tuple[int, int]:
@@ -174,11 +186,14 @@ class Collage(SceneSource):
         return SPLIT_SIZES[self.split]
 
     def image(self, index: int, size: int) -> np.ndarray:
+        plan = self._plan(index)
+        return self._drawn(plan.sheets + plan.prints)
+
+    def _drawn(self, layers: list[tuple[Crop, Print]], under: np.ndarray | None = None) -> np.ndarray:
         import cv2
 
-        scene = np.empty((*self._shape, 3), np.uint8)
-        plan = self._plan(index)
-        for place, each in plan.sheets + plan.prints:
+        scene = np.empty((*self._shape, 3), np.uint8) if under is None else under.copy()
+        for place, each in layers:
             covered = self._on_pixels(place).pixels(scene)
             pixels = each.pixels(covered.shape[1], self.size)
             resampling = cv2.INTER_AREA if len(pixels) > len(covered) else cv2.INTER_LINEAR
@@ -214,88 +229,3 @@ class Collage(SceneSource):
 
     def _settings_digest(self, *more: object) -> str:
         return digest("collage", VERSION, self.split, self.size, self.target, self.distractors, self.sheets, *more)
-
-
-@dataclass(frozen=True, kw_only=True)
-class CollageOf(Collage):
-    """One image of a labelled source, as a square print anywhere among the scraps. The scene has its labels."""
-
-    source: SceneSource
-    target: float = 1 / 6
-    _subject_count = 1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if (source := self.source).labelled == "none":
-            raise AVEError("A collage is pasted from labelled data, and this has no labels. Pass other data as from=.")
-        single = source.labelled == "single"
-        boxed = not single and source.objects(0) is not None
-        inherited = ("labelled", "classes", "augmented", "default_model", "provenance")
-        taken = {name: getattr(source, name) for name in inherited}
-        note = f"These scenes are generated: each is one of {len(source):,} images, pasted among clutter."
-        vars(self).update(taken, note=note, default_task="search" if boxed else None)
-        vars(self).update(default_limit=None, default_budgets=None)
-
-    def __len__(self) -> int:
-        """Outside training, each image is pasted once."""
-        return SPLIT_SIZES["train"] if self.split == "train" else len(self.source)
-
-    def _heap(self) -> tuple[int, int]:
-        return self._cells
-
-    def _subjects(self, index: int, rng: np.random.Generator) -> list[Print]:
-        """An image with several labels is squashed, so that none is cropped away."""
-        index %= len(self.source)
-        single = self.source.labelled == "single"
-        known: Any = [0, 0, 1, 1, self.source.label(index)] if single else self.source.objects(index)
-        objects = WHOLE.objects(np.reshape([] if known is None else known, (-1, 5)))
-        return [Print(1, partial(_pixels, self.source, index, "crop" if single else "squash"), objects)]
-
-    def objects(self, index: int) -> np.ndarray | None:
-        unknown = self.labelled != "single" and self.source.objects(index % len(self.source)) is None
-        return None if unknown else super().objects(index)
-
-    def label(self, index: int) -> Label:
-        return self.source.label(index % len(self.source))
-
-    def crowds(self, index: int) -> np.ndarray | None:
-        if (crowds := self.source.crowds(index % len(self.source))) is None:
-            return None
-        place, _ = self._plan(index).prints[0]
-        return self._pasted(WHOLE.objects(np.reshape(crowds, (-1, 5))), place)
-
-    def undecided(self, index: int) -> Sequence[int]:
-        return self.source.undecided(index % len(self.source))
-
-    def origin(self, index: int) -> int:
-        return self.source.origin(index % len(self.source))
-
-    def origin_period(self) -> int:
-        return min(len(self), len(self.source))
-
-    def made_from(self, index: int) -> tuple[SceneSource, int]:
-        return self.source, index % len(self.source)
-
-    def name(self, index: int) -> str:
-        return f"collage of {self.source.name(index % len(self.source))}"
-
-    def training_scenes(self) -> None:
-        """Its own would hold the very images that are scored."""
-
-    def fingerprint(self) -> str | None:
-        pasted = self.source.fingerprint()
-        return pasted and self._settings_digest(pasted)
-
-
-def _pixels(source: SceneSource, index: int, fit: str, across: int, size: int) -> np.ndarray:
-    return load_scene(source, index, min(across, 4096), fit).pixels
-
-
-def parse_collage(options: str, split: str, open_source: Callable[[str, str], SceneSource]) -> Collage:
-    """From the part of `collage:size=4096,from=PATH` after the colon."""
-    kinds: dict[str, Callable] = {"split": str.lower, "from": str, "target": float}
-    kinds |= dict.fromkeys(("size", "distractors", "sheets"), int)
-    settings: dict = {"split": split} | parse_settings("Collage", options, kinds, example="collage:distractors=16")
-    if (data := settings.pop("from", None)) is None:
-        return Collage(**settings)
-    return CollageOf(source=open_source(data, settings["split"]), **settings)

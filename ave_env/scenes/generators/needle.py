@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ave_env.scenes.generators.pasted import TRAINING_SCENES
 from ave_env.scenes.source import SceneSource
 from ave_env.support import digest, parse_settings, require_between, require_choice, require_count
 
@@ -23,7 +24,7 @@ PALETTES = {
 """The target's colour, and then the others'. Red against blues stays plain with any one kind of cone missing."""
 STRIPE_COLOURS = {"grey": np.array([55, 55, 55]), "tinted": np.array([0, 62, -62])}
 PHASES = 8
-SPLIT_SIZES = {"train": 2**31 - 1, "val": 2000, "test": 2000}
+SPLIT_SIZES = {"train": TRAINING_SCENES, "val": 2000, "test": 2000}
 
 
 @cache
