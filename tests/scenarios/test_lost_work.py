@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from ave_env import AVEError
-from ave_env.support.locks import locked
+from ave_env.support import locked
 from ave_scenarios import pack
 from ave_scenarios.cli import COMMANDS
 from elastic_model.training.batches import Batches

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-from ave_agents.roster import Roster
-from ave_agents.tuning import Tuning
 from ave_env.episodes import usual_budget
 from ave_env.scenes import SceneSource, Seen, hold_out, sample
 from ave_env.support import AVEError, alone, is_first_process, own_device, require_choice
-from ave_scenarios.evaluation import Entry, Runner, budget_list, names
+from ave_scenarios.evaluation import budget_list, evaluate, names
 from ave_scenarios.reporting import Report, run_record, with_interval
 from ave_scenarios.transfer.settings import Settings
 from elastic_model.mapping import Fitting, MapObserver, fit_mapper, map_observer, read_mapper, write_mapper
@@ -62,18 +60,15 @@ def _scores(
     settings: Settings, observer: MapObserver, source: SceneSource, policies: Sequence[str], budgets: Sequence[int]
 ) -> list[dict[str, Any]]:
     options: dict[str, Any] = settings.setup_options() | {"min_side": None}  # The observer has taken it in.
-    runner = Runner(source, seed=settings.seed, skip_broken=settings.skip_broken, **options)
+    options |= {"seed": settings.seed, "skip_broken": settings.skip_broken}
     try:
-        setup = runner.setup(observer)
-        roster = Roster(Tuning(setup, None))
-        entries = [Entry(name, roster[name], budget) for name in policies for budget in budgets]
         with alone():  # The other processes have finished.
-            results = runner.evaluate(setup, entries)
+            results = evaluate(source, model=observer, policies=list(policies), budgets=list(budgets), **options)
     except AVEError as error:  # Such as a tenth with no object in it. The fit is saved, and still of use.
         print(f"The scenes held out were not scored. {error}", file=sys.stderr)
         return []
-    metric = setup.task.metric
-    return [
-        {"policy": each.entry.name, "budget": each.entry.budget, metric: with_interval(each.score), "n": each.count}
-        for each in results
-    ]
+    rows = []
+    for row in results.rows:
+        score = with_interval((row["score"], row["ci_low"], row["ci_high"]))
+        rows.append({"policy": row["policy"], "budget": row["budget"], row["metric"]: score, "n": row["n"]})
+    return rows
