@@ -8,11 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ave_env.support import average_gradients
+
 MAX_GRADIENT_NORM = 1.0
 
 
 def take_step(optimizer: torch.optim.Optimizer, rate: float | None = None, clipped: Iterable[Tensor] = ()) -> None:
-    """Apply the gradients and clear them. Those of `clipped` are first scaled down to a norm of at most 1."""
+    """Average the gradients over the processes, scale those of `clipped` to a norm of at most 1, apply and clear them.
+
+    A fit that processes don't share belongs inside `alone()`.
+    """
+    average_gradients(parameter for group in optimizer.param_groups for parameter in group["params"])
     if rate is not None:
         for group in optimizer.param_groups:
             group["lr"] = rate

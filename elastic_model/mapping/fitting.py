@@ -14,6 +14,7 @@ from ave_env.observers import ObserverSpec
 from ave_env.scenes import BrokenSceneError, SceneSource
 from ave_env.support import (
     AVEError,
+    alone,
     gathered,
     process_count,
     process_rank,
@@ -147,6 +148,7 @@ def make_examples(
     return examples
 
 
+@alone()  # Every process holds all the examples.
 def train_head(
     config: MapperConfig, examples: Sequence[Example], fitting: Fitting, epochs: int, device: str
 ) -> MapHead:

@@ -16,14 +16,11 @@ from ave_env.geometry import edge_layout, edge_map, grid_layout
 from ave_env.scenes import SceneSource, Seen, load_scene, sample
 from ave_env.support import (
     AVEError,
-    average_gradients,
-    gathered,
     is_first_process,
     own_device,
     pool,
     process_count,
     process_rank,
-    progress,
     require_between,
     require_choice,
     require_count,
@@ -33,16 +30,8 @@ from ave_env.support import (
 from elastic_model.networks import ElasticViT, Precision, autocast, resolve_precision
 from elastic_model.observers import ViTObserver
 from elastic_model.optimising import outside_autocast, take_step, warm_cosine
-from elastic_model.storage import (
-    Checkpoint,
-    Readable,
-    RunScenes,
-    deciding,
-    load_vit,
-    readable_part,
-    record_path,
-    write_model,
-)
+from elastic_model.runs import Run, RunScenes
+from elastic_model.storage import load_vit, record_path, write_model
 from elastic_model.training.adapter import adapter_tensors, is_factor, load_adapter, trainable, with_adapter
 from elastic_model.training.distil import distillation_losses
 from elastic_model.training.sampling import WHOLE, Sampling, SamplingKind, StudentView
@@ -63,7 +52,7 @@ class AdaptSettings:
     model: str = "vit-b"
     """The ViT to adapt: vit-b, a timm model's name, or a path."""
     out: Path = Path("runs/adapt")
-    """The folder for the model and its checkpoint. Run again to resume."""
+    """The folder for the model and its checkpoint and logs. Run again to resume."""
     start: Path | None = None
     """Go on from this adapter, with a new schedule, new photographs or more --blocks."""
     steps: int = 540
@@ -125,56 +114,46 @@ def adapt(settings: AdaptSettings, source: SceneSource) -> Path:
     parameters = trainable(student)
     start = settings.start and load_adapter(student, settings.start, base)
     teacher = ViTObserver(base, device, precision)
-    run = RunScenes(source, settings.out)
-    fitting = Readable(run.fitting, settings.out)
-    tuning = readable_part(run.tuning, settings.out)
+    scenes = RunScenes(source, settings.out)
+    resolved = {"model": base.fingerprint, "start": start, "precision": precision, "processes": process_count()}
+    run = Run("adapt", settings, AdaptSettings, scenes, **resolved, **settings.shares)
 
-    def views_of(scenes: SceneSource, most: int) -> list[View]:
-        chosen = sample(scenes, most, seed=0)
+    def views_of(chosen: SceneSource) -> list[View]:
         return full_views(teacher, [_pixels(chosen, index, teacher) for index in range(len(chosen))])
 
-    spread = channel_spread(views_of(fitting, SPREAD_SCENES))
-    held_out = cache(lambda: views_of(tuning, HELD_OUT_SCENES))
+    spread = channel_spread(views_of(sample(scenes.fitting, SPREAD_SCENES, seed=0)))
+    held_out = scenes.held_out(HELD_OUT_SCENES)
+    held_out_views = cache(lambda: views_of(held_out))
 
     factors = [p for name, p in parameters.items() if is_factor(name)]
     others = [p for name, p in parameters.items() if not is_factor(name)]
     groups = [{"params": factors, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0.0}]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-    resolved = {"model": base.fingerprint, "start": start, "data": run.fingerprint, "precision": precision}
-    identity = deciding(settings, AdaptSettings, **resolved, **settings.shares)
-    checkpoint = Checkpoint(settings.out, identity, parameters, [optimizer], run)
+    run.resume(parameters, [optimizer])
 
-    first = checkpoint.restore()
-    bar = progress(range(first, settings.steps), "Adapting", initial=first, total=settings.steps)
-    average = 0.0
-    for step, views in zip(bar, _batches(settings, fitting, teacher, first), strict=False):
-        rng = np.random.default_rng([settings.seed, 0, step, process_rank()])
-        loss = 0.0
-        for group in _groups([sampling.example(view, rng) for view in views]):
-            weights = torch.tensor([example.weight for example in group], device=device)
-            with autocast(precision, device):
-                part = (distillation_losses(student, group, spread).total * weights).sum() / len(views)
-            part.backward()
-            loss += part.item()
-        average_gradients(parameters.values())
-        loss = float(np.mean(gathered(loss)))
-        if not np.isfinite(loss):
-            raise checkpoint.diverged(step)
-        rate = warm_cosine(step, settings.steps, min(30, settings.steps // 10), settings.lr)
-        take_step(optimizer, rate, clipped=parameters.values())
-        average += (loss - average) / min(50, step - first + 1)
-        bar.set_postfix(loss=f"{average:.3f}", refresh=False)
-        if (step + 1) % settings.save_every == 0 or step + 1 == settings.steps:
-            checkpoint.save(step + 1)
-        if is_first_process() and ((step + 1) % settings.tune_every == 0 or step + 1 == settings.steps):
-            unseen = held_out()
-            with autocast(precision, device):
-                say(f"step {step + 1}: {_report(student, unseen, spread)}")
+    batches = _batches(settings, scenes.fitting, teacher, run.step)
+    with run.training(settings.steps, settings.save_every):
+        for step, views in zip(range(run.step, settings.steps), batches, strict=False):
+            rng = np.random.default_rng([settings.seed, 0, step, process_rank()])
+            loss = torch.zeros((), device=device)
+            for group in _groups([sampling.example(view, rng) for view in views]):
+                weights = torch.tensor([example.weight for example in group], device=device)
+                with autocast(precision, device):
+                    part = (distillation_losses(student, group, spread).total * weights).sum() / len(views)
+                part.backward()
+                loss += part.detach()
+            rate = warm_cosine(step, settings.steps, min(30, settings.steps // 10), settings.lr)
+            take_step(optimizer, rate, clipped=parameters.values())
+            run.reached(step + 1, loss)
 
-    made_by = {"command": "adapt", "settings": identity} | run.changes
-    seen = run.seen | Seen.read(record_path(settings.start, "model").parent) if settings.start else run.seen
+            if is_first_process() and (run.step % settings.tune_every == 0 or run.step == settings.steps):
+                unseen = held_out_views()
+                with autocast(precision, device):
+                    say(f"step {run.step}: {_report(student, unseen, spread)}")
+
+    inherited = Seen.read(record_path(settings.start, "model").parent) if settings.start else Seen()
     if is_first_process():
-        write_model(settings.out, config, adapter_tensors(student), base, made_by, seen)
+        write_model(settings.out, config, adapter_tensors(student), base, run.made_by, scenes.seen | inherited)
     return settings.out
 
 

@@ -11,7 +11,7 @@ from ave_env.scenes import SceneSource, Seen
 from ave_env.support import AVEError, require_count, require_each
 from ave_env.tasks import Labels
 from elastic_model.networks import ElasticViT, ModelConfig
-from elastic_model.storage import load_vit
+from elastic_model.storage import NamedModel, load_vit
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,15 @@ class Architecture:
         return ModelConfig(classes, multi_label, positions=codes, **copied)
 
     def starting_model(self, source: SceneSource) -> tuple[ElasticViT, Seen]:
-        """The network for these scenes' classes, and what it has been trained on already."""
+        start = self.starting_point(source)
+        return start.model, start.seen
+
+    def starting_point(self, source: SceneSource) -> NamedModel:
+        """The network for these scenes' classes, with the fingerprint and the seen scenes of any saved one."""
         classes = classes_of(source)
         multi_label = source.labelled == "multi"
         if self.model is None:
-            return ElasticViT(self.config(classes, multi_label)), Seen()
+            return NamedModel(ElasticViT(self.config(classes, multi_label)), "A new model", fingerprint="new")
         start = load_vit(self.model)
         model = start.model
         try:
@@ -58,7 +62,7 @@ class Architecture:
         except AVEError:  # other classes, so a new head
             model.config = replace(model.config, classes=classes, multi_label=multi_label)
             model.head = nn.Linear(model.config.width, len(classes))
-        return model, start.seen
+        return start
 
 
 def classes_of(source: SceneSource) -> tuple[str, ...]:

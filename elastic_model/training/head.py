@@ -7,13 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ave_env.support import AVEError, progress
+from ave_env.support import AVEError, alone, progress
 from elastic_model.optimising import outside_autocast, take_step, warm_cosine
 
 FEWEST_STEPS = 40
 """In an epoch. A small data set gets small batches, or 25 epochs would be only a handful of steps."""
 
 
+@alone()
 @outside_autocast()
 def fit_head(
     features: np.ndarray, truth: np.ndarray, classes: int, epochs: int, lr: float, weight_decay: float, seed: int

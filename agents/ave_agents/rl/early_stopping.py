@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ave_env.support import progress
+from ave_env.support import alone, progress
 from elastic_model.optimising import take_step
 
 BATCH = 256
@@ -16,6 +16,7 @@ EPOCHS = 40
 PATIENCE = 5
 
 
+@alone()
 def fit_while_it_gains(
     network: nn.Module, error: Callable[[np.ndarray], Tensor], count: int, rate: float, rng: np.random.Generator
 ) -> float:

@@ -17,6 +17,7 @@ from ave_scenarios.embeddings.networks import BACKBONES, CODES, build
 from ave_scenarios.evaluation import names
 from ave_scenarios.flags import DataFlags
 from ave_scenarios.reporting import Report, run_record
+from elastic_model.runs import RunScenes
 from elastic_model.training import Batches, Recipe, classes_of, fit, outcomes
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -74,7 +75,7 @@ def run(settings: Settings) -> None:
         torch.manual_seed(seed)
         network, config = build(backbone, code, settings.size, classes)
         recipe = _recipe(settings, settings.out / "runs" / f"{settings.size}-{backbone}-{code}-{seed}", seed)
-        fit(network, config, recipe, training, validation)
+        fit(network, config, recipe, RunScenes(training, recipe.out, validation))
         batches = Batches(recipe, config, training, Labels(training, ObserverSpec(backbone, classes)), 0, 1)
         right = outcomes(network, batches, test, np.arange(len(test)))
         runs.append(
