@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.io import savemat
 
-from ave_env.scenes.classes.imagenet import imagenet_classes, lemmas
+from ave_env.scenes.classes import imagenet_classes, lemmas
 from helpers import CLASSES, noise, png_bytes, save
 
 # Published facts: these WordNet ids are ImageNet's classes 65, 970, 230, 0 and 999.

@@ -19,8 +19,7 @@ from ave_env.scenes.loaded import (
 from ave_env.scenes.opening import open_scenes
 from ave_env.scenes.packs import pack
 from ave_env.scenes.seen import Seen
-from ave_env.scenes.source import BACKGROUND, IGNORED, BrokenSceneError, Label, SceneSource
-from ave_env.scenes.tiled_image import MAX_SIDE, TiledImage
+from ave_env.scenes.source import BACKGROUND, IGNORED, MAX_SIDE, BrokenSceneError, Label, SceneSource, TiledImage
 from ave_env.scenes.tiles import ABSENT, TILE, TileCache
 
 __all__ = [

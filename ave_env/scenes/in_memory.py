@@ -1,11 +1,13 @@
-"""Scenes from Python: an array of images, or a torch-style `Dataset`."""
+"""Scenes from Python: an array of images, a torch-style `Dataset`, or one that torchvision downloads by name."""
 
 import copy
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from http.client import HTTPException
 from pathlib import Path
+from tarfile import TarError
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,9 @@ from PIL import Image, ImageOps
 from ave_env.scenes.classes import WHOLE_NUMBER, from_class_list, from_names, refuse_dummy
 from ave_env.scenes.images import Brightest, Scale, brightest_in, brightest_of, measured_once, to_rgb
 from ave_env.scenes.source import BrokenSceneError, Label, SceneSource
-from ave_env.support import AVEError, progress, to_numpy
+from ave_env.support import AVEError, cache_folder, digest, progress, require_choice, to_numpy
+
+DOWNLOADS = ("imagenette", "cifar10", "cifar100", "flowers102")
 
 
 class DatasetScenes(SceneSource):
@@ -193,3 +197,26 @@ def _pixels(image: Any, index: int, scale: Scale) -> np.ndarray:
     if pixels.shape[2:] == (3,):
         return np.ascontiguousarray(pixels)
     return to_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
+
+
+def download(name: str, split: str) -> DatasetScenes:
+    from torchvision import datasets
+
+    require_choice("split", split, ("train", "val", "test"))
+    root = cache_folder() / "datasets"
+    dataset: Any
+    try:
+        if name == "imagenette":
+            dataset = datasets.Imagenette(root, "train" if split == "train" else "val", download=True)
+            targets = [label for _, label in dataset._samples]
+        elif name == "flowers102":
+            dataset = datasets.Flowers102(root, split, download=True)
+            targets = dataset._labels
+        else:
+            dataset = getattr(datasets, name.upper())(root, train=split == "train", download=True)
+            targets = dataset.targets
+    except (OSError, RuntimeError, EOFError, HTTPException, TarError) as error:
+        raise AVEError(
+            f"Can't download {name} ({error}). Check the connection, or put torchvision's files for it in {root}."
+        ) from None
+    return DatasetScenes(dataset, targets, fingerprint=digest(name, split, len(dataset)))

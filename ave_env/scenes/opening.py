@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ave_env.scenes.derived import Unlabelled
-from ave_env.scenes.files import EncodedScenes, summary
+from ave_env.scenes.files import EncodedScenes, may_be_labels, summary
 from ave_env.scenes.generators import Needle, Samples, parse_collage
-from ave_env.scenes.in_memory import DatasetScenes
+from ave_env.scenes.in_memory import DOWNLOADS, DatasetScenes, download
 from ave_env.scenes.packs import RECORD, PackedScenes
 from ave_env.scenes.readers import (
-    DOWNLOADS,
     Request,
-    download,
     read_coco,
     read_folder,
     read_mask_folders,
@@ -154,13 +152,19 @@ def _open_path(request: Request) -> SceneSource:
     return source
 
 
-def _neighbours(request: Request, place: Path, wanting: bool) -> list[Path]:
-    """What lies from the path down to the scenes, and just above if labels are `wanting`, bar other splits' files."""
+def _neighbours(request: Request, place: Path, needs_labels: bool) -> list[Path]:
+    """What lies beside the way from the path down to the scenes, bar other splits.
+
+    Where the scenes have no labels, any split's label files count, and so do those just above the path.
+    """
     path = request.path.absolute()
     folders = {path, *(folder for folder in (place, *place.parents) if folder.is_relative_to(path))}
-    folders |= {path.parent} if wanting else set()
-    entries = [
-        entry for folder in folders if folder.is_dir() and os.access(folder, os.R_OK) for entry in folder.iterdir()
-    ]
+    listed = request.summary.image_folders
+    entries = [entry for folder in folders if listed.isdisjoint((folder, *folder.parents)) for entry in _in(folder)]
     own = {None, *(split_in(file.name) for file in (place, *request.summary.used))}
-    return [entry for entry in entries if wanting or split_in(entry.name) in own]
+    found = [entry for entry in entries if split_in(entry.name) in own and entry.name != "runs"]
+    return found + list(filter(may_be_labels, entries + _in(path.parent))) if needs_labels else found
+
+
+def _in(folder: Path) -> list[Path]:
+    return list(folder.iterdir()) if folder.is_dir() and os.access(folder, os.R_OK) else []

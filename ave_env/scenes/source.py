@@ -1,15 +1,15 @@
-"""The protocol of a scene source."""
+"""The protocols of a scene source, and of an image that is read a part at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from ave_env.scenes.tiled_image import TiledImage
 from ave_env.support import AVEError
 
+MAX_SIDE = 1_000_000
 FITS = ("crop", "squash", "pad", "keep")
 BACKGROUND = -1
 IGNORED = -2
@@ -19,6 +19,29 @@ ENDLESS = 2**26
 
 LabelKind = Literal["single", "multi", "none"]
 Label = int | Sequence[int] | None
+
+
+class TiledImage(Protocol):
+    """Level 0 is the image. Each next level halves it, rounding up: a pixel is the mean of four."""
+
+    shape: tuple[int, int]
+    """Height and width at level 0."""
+    levels: Collection[int]
+    """Those that it can read, which must include 0. The others are computed from them."""
+
+    def read(self, level: int, rows: slice, columns: slice) -> np.ndarray:
+        """uint8 RGB pixels. The slices lie inside the level. It is called from several threads at once."""
+        ...
+
+
+def level_shape(shape: tuple[int, int], level: int) -> tuple[int, int]:
+    return -(-shape[0] >> level), -(-shape[1] >> level)
+
+
+def paste(pixels: np.ndarray, part: np.ndarray, top: int, left: int) -> None:
+    """As much of `part` as falls inside `pixels`, which it must touch."""
+    part = part[max(0, -top) : len(pixels) - top, max(0, -left) : pixels.shape[1] - left]
+    pixels[max(0, top) :, max(0, left) :][: len(part), : part.shape[1]] = part
 
 
 class BrokenSceneError(AVEError):

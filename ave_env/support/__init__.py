@@ -2,9 +2,7 @@
 
 from ave_env.support.arrays import Array, copied, like, namespace, on_device, resolve_device, to_numpy, zeros
 from ave_env.support.bars import progress, say
-from ave_env.support.compiling import compiler
 from ave_env.support.counters import first_draws, scramble
-from ave_env.support.declared import names_in, values_of
 from ave_env.support.errors import (
     AVEError,
     flag,
@@ -13,18 +11,28 @@ from ave_env.support.errors import (
     require_count,
     require_each,
 )
-from ave_env.support.files import atomic, cache_folder, check_format, digest, read_json, write_json, write_text
+from ave_env.support.files import (
+    LOCK_FILE,
+    CachedResult,
+    atomic,
+    cache_folder,
+    check_format,
+    digest,
+    locked,
+    read_json,
+    write_json,
+    write_text,
+)
 from ave_env.support.fonts import font_with, usual_font
-from ave_env.support.key_values import parse_settings, split_list, split_settings
-from ave_env.support.locks import LOCK_FILE, locked
-from ave_env.support.objects import fresh_copy, weights_hash
 from ave_env.support.plugins import (
     BUILT_IN,
     as_instance,
     built_in_name,
+    fresh_copy,
     is_reference,
     load_attribute,
     path_name,
+    weights_hash,
     without_code_from,
 )
 from ave_env.support.processes import (
@@ -40,13 +48,15 @@ from ave_env.support.processes import (
     require_agreement,
     with_peers,
 )
-from ave_env.support.threads import in_parallel, pool, thread_count
+from ave_env.support.settings import names_in, parse_settings, split_list, split_settings, values_of
+from ave_env.support.threads import compiler, in_parallel, pool, thread_count
 
 __all__ = [
     "BUILT_IN",
     "LOCK_FILE",
     "AVEError",
     "Array",
+    "CachedResult",
     "alone",
     "as_instance",
     "atomic",

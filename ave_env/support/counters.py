@@ -1,4 +1,4 @@
-"""Randomness that is counted rather than carried, so that batching and resuming change nothing."""
+"""An episode's random numbers come from the seed and its number, so batching and resuming don't change them."""
 
 import numpy as np
 

@@ -1,11 +1,13 @@
-"""The one way to write a file: whole or not at all."""
+"""Writing files: each whole or not at all, one run at a time in a folder, and a cache of slow results."""
 
+import errno
 import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,10 @@ import platformdirs
 from safetensors import SafetensorError
 
 from ave_env.support.errors import AVEError, WriteError
+
+LOCK_FILE = ".ave.lock"
+NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+"""How a file system that has no locks, such as NFS without its lock daemon, answers."""
 
 
 @contextmanager
@@ -74,3 +80,61 @@ def digest(*parts: Any) -> str:
 def cache_folder() -> Path:
     """Where work that can be redone is kept: AVE_CACHE, or the user's cache folder."""
     return Path(os.environ.get("AVE_CACHE") or platformdirs.user_cache_dir("ave"))
+
+
+class CachedResult:
+    """A slow, JSON-like result, kept on disk under a key that covers all that it depends on.
+
+    A cache that is damaged or can't be written only costs time.
+    """
+
+    def __init__(self, kind: str, *key: Any) -> None:
+        self.file = cache_folder() / kind / f"{digest(*key)}.json"
+
+    def read(self) -> Any:
+        """None if nothing is kept."""
+        with suppress(OSError, ValueError):
+            return json.loads(self.file.read_bytes())
+        return None
+
+    def write(self, result: Any) -> None:
+        with suppress(OSError):
+            write_text(self.file, json.dumps(result))
+
+    def get(self, work: Callable[[], Any]) -> Any:
+        """What is kept, or else the result of `work`, which is then kept."""
+        if (result := self.read()) is None:
+            result = work()
+            self.write(result)
+        return result
+
+
+@contextmanager
+def locked(folder: Path | str) -> Iterator[None]:
+    """Hold `folder`, or refuse if another process does. A process may nest these.
+
+    The system frees the lock of a killed run. A block that writes nothing leaves nothing, not even the folder.
+    """
+    from filelock import FileLock, Timeout
+
+    place = Path(folder).resolve()
+    made = list(takewhile(lambda path: not path.exists(), (place, *place.parents)))
+    try:
+        place.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(place / LOCK_FILE, thread_local=False, blocking=False, is_singleton=True)
+        lock.acquire()
+    except Timeout:
+        raise AVEError(f"Another run is using {folder}. Wait for it to end, or choose another --out.") from None
+    except OSError as error:
+        if error.errno not in NO_LOCKS:
+            raise AVEError(f"Can't write to {folder}: {error.strerror}. Choose another folder.") from None
+    try:
+        yield
+    finally:
+        if lock.lock_counter <= 1:
+            with suppress(OSError):  # Windows won't delete an open file, and filelock does it there.
+                (place / LOCK_FILE).unlink()  # While it is held: filelock refuses a lock on a deleted file.
+        lock.release()
+        with suppress(OSError):  # not empty
+            for path in made:
+                path.rmdir()

@@ -1,16 +1,21 @@
-"""What a name stands for: something built in, a path, or a user's own object as `module:attribute`."""
+"""Users' own objects: telling their names from built-in ones and from paths, and loading, copying and hashing them."""
 
+import copy
+import hashlib
 import importlib
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
+from array_api_compat import is_torch_array
+
+from ave_env.support.arrays import to_numpy
 from ave_env.support.errors import AVEError, flag
 
 BUILT_IN = "builtin:"
@@ -19,6 +24,7 @@ REFERENCE = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 Kind = TypeVar("Kind")
 _FROM_FILES: ContextVar[tuple[tuple[object, str, object], ...]] = ContextVar("from_files", default=())
 """The file, the name and the value of each setting in force that a file gave."""
+Thing = TypeVar("Thing")
 
 
 def is_reference(name: object) -> bool:
@@ -100,3 +106,45 @@ def as_instance(found: Any, kind: type[Kind], name: str) -> Kind:
         package = kind.__module__.partition(".")[0]
         raise AVEError(f"{name} is not a {kind.__name__.lower()}. Subclass {package}.{kind.__name__}.")
     return found
+
+
+def fresh_copy(thing: Thing, observers: Iterable[Any] = ()) -> Thing:
+    """A deep copy, which shares only these observers, their weights, and whatever can't be copied, such as a lock."""
+    memo: dict[int, Any] = {}
+    for observer in observers:
+        weights = observer.parameters() if hasattr(observer, "named_parameters") else ()
+        memo |= {id(part): part for part in (observer, *weights) if part is not thing}
+    return _copied(thing, memo)
+
+
+def _copied(thing: Any, memo: dict[int, Any]) -> Any:
+    attempt = dict(memo)  # A failure leaves half-made copies in it.
+    try:
+        whole = copy.deepcopy(thing, attempt)
+    except Exception:
+        return _copied_in_parts(thing, memo)
+    memo |= attempt
+    return whole
+
+
+def _copied_in_parts(thing: Any, memo: dict[int, Any]) -> Any:
+    if type(thing) in (list, tuple):
+        return type(thing)(_copied(item, memo) for item in thing)
+    try:
+        clone = memo[id(thing)] = copy.copy(thing)
+    except Exception:
+        return thing
+    parts = clone if isinstance(clone, dict) else getattr(clone, "__dict__", {})
+    parts.update({name: _copied(part, memo) for name, part in parts.items()})
+    return clone
+
+
+def weights_hash(thing: object) -> str | None:
+    """Of a torch module's `state_dict`. It is None for anything that has no weights."""
+    state = thing.state_dict() if hasattr(thing, "state_dict") else {}
+    tensors = {name: value for name, value in state.items() if is_torch_array(value)}
+    running = hashlib.sha256()
+    for name, tensor in tensors.items():
+        running.update(f"{name} {tuple(tensor.shape)} {tensor.dtype}".encode())
+        running.update(to_numpy(tensor.dequantize() if tensor.is_quantized else tensor.to_dense()).tobytes())
+    return running.hexdigest()[:16] if tensors else None

@@ -1,4 +1,4 @@
-"""Thread pools that survive a fork.
+"""Thread pools that survive a fork, and the compiler of the kernels that run on them.
 
 The kernels release the GIL and run here rather than under Numba's own threading layers, which either
 abort after a fork or start a second OpenMP runtime that spins against torch's.
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
+from typing import Any
 
 
 @cache
@@ -37,3 +38,15 @@ def in_parallel(work: Callable[[int, int], None], count: int, least: int) -> Non
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=pool.cache_clear)
+
+
+def compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    from numba import njit
+
+    def compiled(function: Callable[..., Any]) -> Any:
+        try:
+            return njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+        except RuntimeError:  # Neither the install nor the home folder can be written, so compile in each process.
+            return njit(nogil=True, error_model="numpy", **options)(function)
+
+    return compiled

@@ -1,7 +1,6 @@
 """Frozen networks as observers."""
 
 from elastic_model.observers.loading import load_baseline, load_observer, make_observer
-from elastic_model.observers.split_observer import quartered
-from elastic_model.observers.vit_observer import ViTObserver
+from elastic_model.observers.vit_observers import ViTObserver, quartered
 
 __all__ = ["ViTObserver", "load_baseline", "load_observer", "make_observer", "quartered"]

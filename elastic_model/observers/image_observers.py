@@ -14,7 +14,7 @@ from ave_env.observers import Belief, ObserverSpec
 from ave_env.sensor import paint
 from ave_env.support import Array, digest, on_device, resolve_device, to_numpy
 from elastic_model.networks import Frozen, autocast, joined, resolve_precision
-from elastic_model.observers.vit_observer import ViTObserver, spec_of
+from elastic_model.observers.vit_observers import ViTObserver, spec_of
 from elastic_model.storage import NamedModel, default_classes, weights_fingerprint
 
 ImageCall = Callable[[Tensor], Belief]

@@ -11,10 +11,8 @@ from ave_env.observers import MEMBERS, AnyObserver, Observer, weightless_observe
 from ave_env.support import BUILT_IN, AVEError, digest, is_reference, load_attribute
 from elastic_model.mapping import map_observer, read_mapper
 from elastic_model.networks import ElasticViT, with_weights
-from elastic_model.observers.apart_observer import ApartObserver
 from elastic_model.observers.image_observers import CanvasObserver, StitchedObserver, timm_classifier, vit_classifier
-from elastic_model.observers.split_observer import SplitObserver
-from elastic_model.observers.vit_observer import ViTObserver
+from elastic_model.observers.vit_observers import ApartObserver, SplitObserver, ViTObserver
 from elastic_model.storage import (
     COMPOSED,
     NamedModel,

@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 from ave_env import AVEError, Layout
 from ave_env.geometry.boxes import split, unit_grid
 from ave_env.geometry.layouts import random_patches
-from ave_env.scenes.loaded.batch import SceneBatch
+from ave_env.scenes.loaded.cache import SceneBatch
 from ave_env.sensor.cutting import sense_layout
 from elastic_model import from_timm, load_model, make_observer
-from elastic_model.networks.int8 import Int8Linear, int8_available
 from elastic_model.networks.positions import (
     BilinearTable,
     CircleCode,
@@ -24,7 +23,7 @@ from elastic_model.networks.positions import (
     circle_distances,
     contracted,
 )
-from elastic_model.networks.precision import autocast
+from elastic_model.networks.precision import Int8Linear, autocast, int8_available
 from elastic_model.observers.image_observers import CanvasObserver, StitchedObserver, timm_classifier
 from elastic_model.observers.loading import load_observer
 from helpers import TORCH_DEVICES, assert_same, noise, tiny_model

@@ -17,8 +17,8 @@ from ave_env.scenes.files import listing
 from ave_env.scenes.generators.collage import CollageOf
 from ave_env.scenes.images import decode
 from ave_env.scenes.loaded.cache import SceneCache
-from ave_env.scenes.loaded.loading import load_scene
-from ave_env.scenes.packs import shards, writing
+from ave_env.scenes.loaded.scene import load_scene
+from ave_env.scenes.packs import reading, writing
 from ave_env.scenes.readers import parquet_table
 from blobs import Blobs
 from forms import write_parquet
@@ -201,7 +201,7 @@ def test_a_disk_that_fills_stops_a_pack_with_a_message_and_it_goes_on_later(fold
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(shards, "save_file", full)
+        patch.setattr(reading, "save_file", full)
         assert ave("pack", "--data", folders, "--out", tmp_path / "pack") == 2
     assert "No space left" in capsys.readouterr().err
     assert ave("pack", "--data", folders, "--out", tmp_path / "pack") == 0

@@ -11,9 +11,9 @@ from PIL import Image
 from scipy.io import savemat
 
 from ave_env import AVEError, open_scenes
-from ave_env.scenes.classes.imagenet import imagenet_classes
+from ave_env.scenes.classes import imagenet_classes
 from ave_env.scenes.derived import hold_out
-from ave_env.scenes.loaded.loading import load_scene
+from ave_env.scenes.loaded.scene import load_scene
 from ave_env.tasks.labels import Labels
 from elastic_model import make_observer
 from forms import (

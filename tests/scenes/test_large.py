@@ -15,8 +15,7 @@ from ave_env.episodes import Setup
 from ave_env.scenes import LargeScene, load_scene, pack, reduced
 from ave_env.scenes.images import faults
 from ave_env.scenes.tiles import cache, open_tiled
-from ave_env.scenes.tiles.pyramid import shrunk
-from ave_env.scenes.tiles.tile_file import TILE_BYTES, TileFile
+from ave_env.scenes.tiles.pyramid import TILE_BYTES, TileFile, shrunk
 from ave_env.support import to_numpy
 from blobs import Blobs
 from helpers import ROOT, TORCH_DEVICES, assert_same, ave, noise, python, save

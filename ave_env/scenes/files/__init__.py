@@ -1,21 +1,20 @@
 """What every reader shares: listing files, reporting what was read, and sources made of image files."""
 
-from ave_env.scenes.files.annotated import AnnotatedFiles, stated_size
-from ave_env.scenes.files.fingerprints import content_hashes, remembered
-from ave_env.scenes.files.image_files import BYTES_READ, EncodedScenes, ImageFiles, stamp
-from ave_env.scenes.files.listing import Listing, list_images, subfolders, visible
-from ave_env.scenes.files.mask_values import (
+from ave_env.scenes.files.annotated import AnnotatedFiles, stated_size, upright_box
+from ave_env.scenes.files.image_files import BYTES_READ, EncodedScenes, ImageFiles, content_hashes, remembered, stamp
+from ave_env.scenes.files.listing import Listing, ReadSummary, list_images, may_be_labels, subfolders, summary, visible
+from ave_env.scenes.files.masks import (
     COLOUR,
+    Outlined,
     Survey,
     colour_value,
     merged,
+    painted,
     read_values,
     relabelled,
     require_same_size,
     survey,
 )
-from ave_env.scenes.files.masks import Outlined, painted
-from ave_env.scenes.files.read_summary import ReadSummary, summary
 
 __all__ = [
     "BYTES_READ",
@@ -30,6 +29,7 @@ __all__ = [
     "colour_value",
     "content_hashes",
     "list_images",
+    "may_be_labels",
     "merged",
     "painted",
     "read_values",
@@ -41,5 +41,6 @@ __all__ = [
     "subfolders",
     "summary",
     "survey",
+    "upright_box",
     "visible",
 ]

@@ -1,6 +1,7 @@
 """Image files with object annotations, as COCO, YOLO and VOC have."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -157,6 +158,17 @@ class AnnotatedFiles(ImageFiles):
             parts.append(hashlib.sha256(self._undecided.data).hexdigest())
         rest = self.earlier_fingerprints()[1]
         return digest(rest, parts) if parts else rest
+
+
+def upright_box(x: float, y: float, width: float, height: float, degrees: float) -> tuple[float, float, float, float]:
+    """The smallest upright box around one that is turned about its middle, as CVAT's `rotation` says. In pixels."""
+    if not degrees:
+        return x, y, width, height
+    cosine = abs(math.cos(math.radians(degrees)))
+    sine = abs(math.sin(math.radians(degrees)))
+    across = width * cosine + height * sine
+    down = width * sine + height * cosine
+    return x + (width - across) / 2, y + (height - down) / 2, across, down
 
 
 def stated_size(height: object, width: object) -> tuple[float, float]:

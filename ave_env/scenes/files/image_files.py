@@ -1,4 +1,4 @@
-"""Scenes that are image files, whichever reader found them and their labels."""
+"""Scenes that are image files, whichever reader found them and their labels, and fingerprints of files."""
 
 import hashlib
 import os
@@ -6,19 +6,20 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ave_env.scenes.files.fingerprints import remembered
 from ave_env.scenes.images import Brightest, brightest_in, brightest_of, decode, is_huge, measured_once
-from ave_env.scenes.source import BrokenSceneError, Label, SceneSource
-from ave_env.scenes.tiled_image import TiledImage
+from ave_env.scenes.source import BrokenSceneError, Label, SceneSource, TiledImage
 from ave_env.scenes.tiles import open_tiled, overview
-from ave_env.support import digest, progress
+from ave_env.support import CachedResult, digest, progress
 
 COMPRESSED = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".heic", ".heif", ".parquet")
 MOST_READ = 1000
 BYTES_READ = 2**16
+MANY_FILES = 1000
+MANY_BYTES = 2**26
 
 
 class EncodedScenes(SceneSource):
@@ -116,3 +117,20 @@ def stamp(root: Path, paths: Sequence[str]) -> str:
         except OSError:
             running.update(os.fsencode(f"{path}\0missing\0"))
     return running.hexdigest()[:16]
+
+
+def content_hashes(files: Sequence[Path]) -> list[str]:
+    def hashed(path: Path) -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    return remembered(files, "hashes", lambda: list(map(hashed, progress(files, "Fingerprinting", unit=" files"))))
+
+
+def remembered(files: Sequence[Path], what: str, work: Callable[[], Any]) -> Any:
+    """The JSON-like result of reading these files through. If that is slow, it is kept until one is touched."""
+    states = [(file.absolute(), file.stat()) for file in files]
+    if len(files) < MANY_FILES and sum(state.st_size for _, state in states) < MANY_BYTES:
+        return work()
+    key = [(file, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for file, state in states]
+    return CachedResult(what, key).get(work)

@@ -1,32 +1,40 @@
-"""The image files under a folder, remembered until one of its folders changes."""
+"""The files under a folder, and a summary of which were read, so that none is ignored in silence."""
 
 import contextlib
 import json
 import os
 import re
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
+import numpy as np
+
 from ave_env.scenes.images import is_image, is_plot
-from ave_env.support import AVEError, cache_folder, digest, progress, write_text
+from ave_env.scenes.source import SceneSource
+from ave_env.support import AVEError, CachedResult, progress
 
 REMEMBER_FROM = 20_000
-LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
+LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
 LIKELY_LABELS = re.compile(
-    r"\.(csv|tsv|txt|jsonl?|xml|xlsx?|ods|mat|ya?ml|parquet|arrow|tar|tfrecords?)$", re.IGNORECASE
+    r"\.(csv|tsv|txt|jsonl?|geojson|xml|xlsx?|ods|mat|ya?ml|parquet|arrow|tar|tfrecords?)$", re.IGNORECASE
 )
-LIKELY_IMAGES = re.compile(
-    r"\.(jp2|j2k|jxl|pbm|pnm|tga|exr|hdr|psd|dng|cr[23]|nef|arw|raf|orf|rw2|raw|dcm|nii|fits|npy|mpo|mp4|mov|zip)$",
-    re.IGNORECASE,
-)
+LISTING_FORMAT = 2
 RECORDS = frozenset(("run.json", "bench.json", "pack.json", "model.json", "agent.json", "checkpoint.json"))
+LABEL_FOLDERS = ("annotations", "labels", "masks")
+NOT_DATA = re.compile(
+    r"(readme|licen[cs]e|copying)(?![a-z])|requirements|dataset_(info|dict)|.*_stats\.json", re.IGNORECASE
+)
+SHOWN = 3
+MOST_KINDS = 12
 
 
 class Listing(NamedTuple):
     folders: dict[str, list[str]]
     """Image names, sorted, for each folder that has any. A folder is its path from the root, with `/`."""
     others: list[str]
-    """Files that may be labels, or images of another format."""
+    """Every other file."""
     outputs: list[str]
     """The folders and plots of earlier runs, which are left out."""
 
@@ -45,17 +53,17 @@ def subfolders(root: Path) -> dict[str, Path]:
 
 
 def list_images(root: Path) -> Listing:
-    memory = cache_folder() / "listings" / f"{digest(root.resolve())}.json"
-    with contextlib.suppress(OSError, ValueError, KeyError):
-        stored = json.loads(memory.read_bytes())
+    """A long listing is remembered until one of its folders changes."""
+    cached = CachedResult("listings", LISTING_FORMAT, root.resolve())
+    with contextlib.suppress(OSError, TypeError, KeyError):
+        stored = cached.read()
         if all((root / folder).stat().st_mtime_ns == time for folder, time in stored["times"].items()):
             folders = {folder: names.split("/") for folder, names in stored["folders"].items()}
             return Listing(folders, stored["others"], stored["outputs"])
     listing, times = _scan(root)
     if sum(map(len, listing.folders.values())) >= REMEMBER_FROM:
         joined = {folder: "/".join(names) for folder, names in listing.folders.items()}
-        with contextlib.suppress(OSError):  # A read-only home only costs time.
-            write_text(memory, json.dumps(listing._asdict() | {"times": times, "folders": joined}))
+        cached.write(listing._asdict() | {"times": times, "folders": joined})
     return listing
 
 
@@ -90,7 +98,7 @@ def _scan(root: Path) -> tuple[Listing, dict[str, int]]:
             if names := [name for name in files if is_image(name)]:
                 folders[folder] = names
             if len(names) < len(files):
-                others += [prefix + name for name in files if LIKELY_LABELS.search(name) or LIKELY_IMAGES.search(name)]
+                others += [prefix + name for name in files if not is_image(name)]
             pending += [(prefix + name, above | {identity}) for name, is_folder in entries.items() if is_folder]
             bar.update(len(names))
     return Listing(dict(sorted(folders.items())), sorted(others), sorted(outputs)), times
@@ -102,3 +110,79 @@ def _is_record(file: Path) -> bool:
         return {"kind", "format"} <= json.loads(file.read_bytes()).keys()
     except (OSError, ValueError, AttributeError):
         return False
+
+
+@dataclass
+class ReadSummary:
+    labels: str = ""
+    """Where the labels came from."""
+    used: set[Path] = field(default_factory=set)
+    """The files, or whole folders, that were read as anything but images."""
+    image_folders: set[Path] = field(default_factory=set)
+    remarks: list[str] = field(default_factory=list)
+    _noticed: set[Path] = field(default_factory=set)
+
+    def use(self, *paths: Path) -> None:
+        """The labels come from the first of these."""
+        self.labels = self.labels or str(paths[0])
+        self.used |= {path.absolute() for path in paths}
+
+    def pass_over(self, names: Sequence[object], why: str) -> None:
+        if names:
+            shown = _examples(names)
+            more = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
+            self.remarks.append(f"Passed over {', '.join(shown)}{more}: {why}.")
+
+    def listing(self, folder: Path) -> Listing:
+        """The images under `folder`. Every other file there is noted."""
+        listing = list_images(folder)
+        self.image_folders.add(folder.absolute())
+        self.pass_over(listing.outputs, "written by an earlier run")
+        self.notice(folder / path for path in listing.others)
+        return listing
+
+    def notice(self, paths: Iterable[Path]) -> None:
+        """Any of these that ends up unused will be named, unless it only describes the data, as a README does."""
+        self._noticed |= {path.absolute() for path in paths if visible(path.name) and not NOT_DATA.match(path.name)}
+
+    def lines(self, source: SceneSource, form: str, place: Path, unlabelled: bool) -> tuple[str, ...]:
+        unused = self._unused()
+        if not unlabelled:
+            self.pass_over(list(filter(may_be_labels, unused)), "not read as labels; --labels FILE reads a table")
+        others = [path for path in unused if not may_be_labels(path)]
+        outside = {path for path in others if is_image(path.name) or path.is_dir()}
+        self.pass_over([path for path in others if path not in outside], "not in a format that AVE reads")
+        self.pass_over(sorted(outside), "outside the data that was read")
+        return f"Read {summary(source, self.labels)}, as {form}, from {place}.", *self.remarks
+
+    def _unused(self) -> list[Path]:
+        if not self._noticed:
+            return []
+        above = {parent for path in self.used | self.image_folders for parent in path.parents}
+        others = self._noticed - above - self.image_folders
+        return sorted(path for path in others if self.used.isdisjoint((path, *path.parents)))
+
+
+def may_be_labels(path: Path) -> bool:
+    return bool(LIKELY_LABELS.search(path.name)) or path.name.lower() in LABEL_FOLDERS
+
+
+def _examples(names: Sequence[object]) -> list[str]:
+    """One with each suffix comes first, so that a thousand sidecar files don't hide one video."""
+    by_suffix: dict[str, str] = {}
+    for name in map(str, names):
+        by_suffix.setdefault(PurePath(name).suffix.lower(), name)
+    examples = dict.fromkeys([*by_suffix.values(), *map(str, names[:SHOWN])])
+    return list(examples)[: min(max(SHOWN, len(by_suffix)), MOST_KINDS)]
+
+
+def summary(source: SceneSource, labels: str = "") -> str:
+    scenes = f"{len(source):,} scene{'s' * (len(source) != 1)}"
+    if source.labelled == "none":
+        return f"{scenes} with no labels"
+    count = len(source.classes or ())
+    classes = f"{count:,} class{'es' * (count != 1)}" if count else "the model's classes, by number"
+    known = getattr(source, "labels", None)
+    if count and isinstance(known, np.ndarray) and known.ndim == 1 and (present := len(np.unique(known))) < count:
+        classes = f"{present:,} of {classes}"
+    return f"{scenes} in {classes}" + (f", labelled by {labels}" if labels else "")

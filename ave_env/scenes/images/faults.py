@@ -5,8 +5,7 @@ from contextlib import contextmanager
 
 from PIL import Image
 
-from ave_env.scenes.source import BrokenSceneError
-from ave_env.scenes.tiled_image import MAX_SIDE
+from ave_env.scenes.source import MAX_SIDE, BrokenSceneError
 from ave_env.support import AVEError
 
 MAX_PIXELS = 128_000_000

@@ -11,9 +11,8 @@ from PIL import Image
 
 from ave_env.scenes.images.depth import Brightest, Samples, Scale, brightest_of, on_white
 from ave_env.scenes.images.faults import MAX_PIXELS, blaming, is_huge, require_sides
-from ave_env.scenes.images.tiff_pages import colour_bands, pages_by_level, refusing_damage, shape_of
-from ave_env.scenes.images.tiff_segments import Segments
-from ave_env.scenes.tiled_image import level_shape, paste
+from ave_env.scenes.images.tiff_layout import Segments, colour_bands, pages_by_level, refusing_damage, shape_of
+from ave_env.scenes.source import level_shape, paste
 
 WHITE_IS_ZERO, GREY, RGB, PALETTE, CMYK, YCBCR, LAB = 0, 1, 2, 3, 5, 6, 8
 MODES = {WHITE_IS_ZERO: "RGB", GREY: "RGB", RGB: "RGB", PALETTE: "RGB", CMYK: "CMYK", YCBCR: "YCbCr", LAB: "LAB"}

@@ -1,7 +1,6 @@
 """Data sets decoded once into a memory-mapped store."""
 
-from ave_env.scenes.packs.reading import PackedScenes
-from ave_env.scenes.packs.shards import RECORD
+from ave_env.scenes.packs.reading import RECORD, PackedScenes
 from ave_env.scenes.packs.writing import pack
 
 __all__ = ["RECORD", "PackedScenes", "pack"]

@@ -10,9 +10,8 @@ import numpy as np
 from ave_env.scenes.content import MOST_DECODED, NO_KEY, Kind, keys_of
 from ave_env.scenes.crop import Crop
 from ave_env.scenes.loaded import WHOLE, LargeScene, Scene, load_scene, uses_pyramids
-from ave_env.scenes.packs.shards import FORMAT, RECORD, Shard, compressed, pyramid_path, shard_path, write_shard
-from ave_env.scenes.source import ENDLESS, IGNORED, BrokenSceneError, SceneSource
-from ave_env.scenes.tiled_image import MAX_SIDE
+from ave_env.scenes.packs.reading import FORMAT, RECORD, Shard, compressed, pyramid_path, shard_path, write_shard
+from ave_env.scenes.source import ENDLESS, IGNORED, MAX_SIDE, BrokenSceneError, SceneSource
 from ave_env.scenes.tiles import streaming_to, write_tiff
 from ave_env.support import LOCK_FILE, AVEError, digest, pool, progress, read_json, write_json
 

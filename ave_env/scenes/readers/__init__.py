@@ -1,7 +1,6 @@
 """One reader for each form of data on disk. Each returns None for a path that is not in its form."""
 
 from ave_env.scenes.readers.coco import read_coco
-from ave_env.scenes.readers.downloads import DOWNLOADS, download
 from ave_env.scenes.readers.folders import read_folder
 from ave_env.scenes.readers.mask_folders import read_mask_folders
 from ave_env.scenes.readers.parquet import read_parquet
@@ -11,9 +10,7 @@ from ave_env.scenes.readers.webdataset import read_webdataset
 from ave_env.scenes.readers.yolo import read_yolo
 
 __all__ = [
-    "DOWNLOADS",
     "Request",
-    "download",
     "read_coco",
     "read_folder",
     "read_mask_folders",

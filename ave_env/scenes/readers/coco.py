@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from ave_env.scenes.files import AnnotatedFiles, Outlined, content_hashes, painted, stated_size
+from ave_env.scenes.files import AnnotatedFiles, Outlined, content_hashes, painted, stated_size, upright_box
 from ave_env.scenes.readers.request import Request, endings, split_in
 from ave_env.support import AVEError
 
@@ -168,6 +168,15 @@ def _places(file: Path, entries: list[Any], kind: str) -> dict[str, int]:
     return places
 
 
+def _box(entry: dict[str, Any]) -> tuple[float, float, float, float]:
+    if len(entry["bbox"]) == 5 or entry.get("angle"):
+        raise ValueError(f"annotation {entry.get('id')} has an angle, in no stated unit. Export upright boxes")
+    x, y, width, height = map(float, entry["bbox"])
+    attributes = entry.get("attributes")
+    rotation = attributes.get("rotation") if isinstance(attributes, dict) else 0
+    return upright_box(x, y, width, height, float(rotation or 0))
+
+
 def _rows(
     file: Path, annotations: list[Any], images: list[Any], stated: np.ndarray, categories: list[Any]
 ) -> tuple[Rows, Rows]:
@@ -186,7 +195,7 @@ def _rows(
         label = labels[str(entry["category_id"])]
         down, across = sizes[index]
         marked = int(entry.get("iscrowd") or 0)
-        x, y, width, height = map(float, (entry.get("bbox") or (0, 0, 0, 0)) if marked else entry["bbox"])
+        x, y, width, height = (0, 0, 0, 0) if marked and not entry.get("bbox") else _box(entry)
         row = index, x / across, y / down, width / across, height / down, label
         # Some tools mark whatever is drawn with a brush. CVAT is one, and its annotations have `attributes`.
         brushed = entry.get("segmentation") and (all_marked or "attributes" in entry)
@@ -229,7 +238,7 @@ class _Outlines:
         objects: dict[int, list[Outlined]] = {}
         annotations = json.loads(self.file.read_bytes(), object_hook=_with_compact_outlines)["annotations"]
         for (index, label), entry in zip(self.owners.tolist(), annotations, strict=True):
-            box = array("d", map(float, entry.get("bbox") or (0, 0, 0, 0)))
+            box = array("d", _box(entry) if entry.get("bbox") else (0, 0, 0, 0))
             objects.setdefault(index, []).append(Outlined(label, box, entry.get("segmentation")))
         return objects
 

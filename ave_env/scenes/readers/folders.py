@@ -9,8 +9,7 @@ import numpy as np
 from ave_env.scenes.classes import LEADING_ID, from_names, refuse_dummy
 from ave_env.scenes.files import ImageFiles, Listing, subfolders
 from ave_env.scenes.images import EXTENSIONS, is_image
-from ave_env.scenes.readers.devkit import GROUND_TRUTH, VALIDATION_NAME
-from ave_env.scenes.readers.label_file import LabelFile
+from ave_env.scenes.readers.label_file import GROUND_TRUTH, VALIDATION_NAME, LabelFile
 from ave_env.scenes.readers.mask_pairs import IMAGE_WORD, is_layout, mask_words
 from ave_env.scenes.readers.request import ANY_SPLIT, Request, holds_images, split_in, split_named
 from ave_env.scenes.readers.table import UnrelatedTableError

@@ -1,7 +1,9 @@
-"""A file that gives each image of a folder its class: Kaggle's CSV, a val.txt, or the user's own."""
+"""A file that gives each image of a folder its class: Kaggle's CSV, a val.txt, ILSVRC's devkit, or the user's own."""
 
+import io
 import os
 import re
+import tarfile
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -12,12 +14,13 @@ import numpy as np
 from ave_env.scenes.classes import LEADING_ID, WHOLE_NUMBER, Classes, from_names, tidied
 from ave_env.scenes.files import subfolders
 from ave_env.scenes.images import is_image
-from ave_env.scenes.readers.devkit import devkit_ids, in_validation_order
 from ave_env.scenes.readers.request import ANY_SPLIT, endings, folded, read_text, split_named
 from ave_env.scenes.readers.table import Entry, UnrelatedTableError, read_table
 from ave_env.support import AVEError
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
+GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"
+VALIDATION_NAME = re.compile(r"ILSVRC2012_val_(\d{8})\b", re.IGNORECASE)
 
 
 class _Placed(NamedTuple):
@@ -159,3 +162,42 @@ def _key(name: str) -> str:
 def _split_of(folders: list[str]) -> str | None:
     """Of a path that ends in `val`, or in `val/images`."""
     return next((ANY_SPLIT[name] for name in map(split_named, folders[:-3:-1]) if name), None)
+
+
+def devkit_ids(path: Path) -> list[str] | None:
+    """Each validation image's WordNet id, if `path` is the devkit: its archive, folder or ground truth."""
+    try:
+        files = _files(path)
+        if files is None:
+            return None
+        from scipy.io import loadmat
+
+        synsets = loadmat(io.BytesIO(files[1]), squeeze_me=True)["synsets"]
+        wordnet_ids = {int(synset["ILSVRC2012_ID"]): str(synset["WNID"]) for synset in synsets}
+        return [wordnet_ids[int(number)] for number in files[0].decode("utf-8-sig").split()]
+    except Exception as error:  # SciPy and tarfile raise many kinds
+        raise AVEError(f"Can't read the devkit {path}: {error!r}. It needs meta.mat and {GROUND_TRUTH}.") from None
+
+
+def _files(path: Path) -> tuple[bytes, bytes] | None:
+    if path.name.endswith((".tar.gz", ".tar")):
+        with tarfile.open(path) as archive:
+            members = {Path(member.name).name: member for member in archive}
+            truth, meta = (archive.extractfile(members[name]) for name in (GROUND_TRUTH, "meta.mat"))
+            assert truth and meta
+            return truth.read(), meta.read()
+    if path.is_dir():
+        path = path / "data" / GROUND_TRUTH if (path / "data").is_dir() else path / GROUND_TRUTH
+    return (path.read_bytes(), path.with_name("meta.mat").read_bytes()) if path.name == GROUND_TRUTH else None
+
+
+def in_validation_order(ids: Sequence[str], paths: Sequence[str], file: Path) -> list[str]:
+    """Line n of a bare list belongs to the image numbered n, even in a folder that holds only some."""
+    names: list[str] = []
+    for path in paths:
+        match = VALIDATION_NAME.search(path)
+        if not match or not 1 <= int(match[1]) <= len(ids):
+            kind = AVEError if names or match else UnrelatedTableError
+            raise kind(f"{file} labels ILSVRC2012_val_00000001 to {len(ids):08}, and {path} is not among them.")
+        names.append(ids[int(match[1]) - 1])
+    return names

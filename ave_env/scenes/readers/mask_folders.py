@@ -22,8 +22,7 @@ from ave_env.scenes.files import (
     survey,
 )
 from ave_env.scenes.images import shapes
-from ave_env.scenes.readers.class_list import class_list_in
-from ave_env.scenes.readers.legend import Legend, known_colours, read_legend
+from ave_env.scenes.readers.legend import Legend, class_list_in, known_colours, read_legend
 from ave_env.scenes.readers.mask_pairs import IMAGE_WORD, has_twin, is_layout, mask_words, paired, sampled, split_of
 from ave_env.scenes.readers.request import ANY_SPLIT, Request, folded, read_lines
 from ave_env.scenes.source import BACKGROUND, IGNORED, BrokenSceneError

@@ -21,8 +21,7 @@ from ave_env.scenes.files import (
     survey,
 )
 from ave_env.scenes.images import shapes
-from ave_env.scenes.readers.class_list import ClassList, class_list_in
-from ave_env.scenes.readers.legend import known_colours, read_legend
+from ave_env.scenes.readers.legend import ClassList, class_list_in, known_colours, read_legend
 from ave_env.scenes.readers.mask_pairs import is_layout, mask_words
 from ave_env.scenes.readers.parquet_boxes import ParquetBoxes, box_column
 from ave_env.scenes.readers.parquet_table import ParquetTable

@@ -13,6 +13,7 @@ from ave_env.support import AVEError
 BOXES = ("bbox", "bboxes", "box", "boxes")
 CATEGORIES = ("category", "categories", "label", "labels", "category_id", "category_ids", "class", "classes")
 AREAS = ("area", "areas")
+ANGLES = ("angle", "angles", "rotation")
 MOST_ASKED = 200
 SLACK = 0.02
 FORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -44,7 +45,7 @@ def box_column(table: ParquetTable) -> str:
 def _fields(table: ParquetTable, column: str) -> list[dict[str, Any]]:
     """For each row, a list for each thing that is known of its objects."""
     if column in BOXES:
-        names = [name for kind in (BOXES, CATEGORIES, AREAS) if (name := _first(kind, table.types))]
+        names = [name for kind in (BOXES, CATEGORIES, AREAS, ANGLES) if (name := _first(kind, table.types))]
         return [dict(zip(names, row, strict=True)) for row in zip(*map(table.column, names), strict=True)]
     rows = [row or {} for row in table.column(column)]
     return [row if isinstance(row, dict) else {key: [each[key] for each in row] for key in row[0]} for row in rows]
@@ -52,6 +53,8 @@ def _fields(table: ParquetTable, column: str) -> list[dict[str, Any]]:
 
 def _row(fields: dict[str, Any]) -> _Row:
     boxes, categories, areas = (fields.get(_first(kind, fields)) for kind in (BOXES, CATEGORIES, AREAS))
+    if any(np.any(fields.get(name) or 0) for name in ANGLES):
+        raise ValueError("a box has an angle, in no stated unit. Export upright boxes")
     boxes = np.array(boxes or [], float).reshape(-1, 4)
     categories = [] if categories is None else categories if isinstance(categories, list) else [categories]
     if len(categories) != len(boxes) or not np.isfinite(boxes).all():

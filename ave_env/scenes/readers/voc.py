@@ -15,9 +15,9 @@ from ave_env.scenes.files import (
     require_same_size,
     stamp,
     stated_size,
+    upright_box,
 )
-from ave_env.scenes.readers.class_list import FILES, ClassList, class_list_in, special
-from ave_env.scenes.readers.legend import known_colours, labels_of
+from ave_env.scenes.readers.legend import FILES, ClassList, class_list_in, known_colours, labels_of, special
 from ave_env.scenes.readers.request import Request, read_lines
 from ave_env.support import AVEError, progress
 
@@ -48,7 +48,8 @@ def read_voc(request: Request) -> AnnotatedFiles | None:
         return None  # These are images and masks, as CVAT exports what was drawn with a brush.
     names |= {name for name in _value_names(listed).values() if not special(name)}
     classes = VOC_CLASSES if names <= set(VOC_CLASSES) else tuple(sorted(names))
-    request.summary.use(root / "Annotations", *(file for file in root.iterdir() if FILES.fullmatch(file.name)))
+    class_lists = (file for file in root.iterdir() if FILES.fullmatch(file.name))
+    request.summary.use(root / "Annotations", root / "ImageSets", root / MASKS, *class_lists)
     rows = []
     undecided = np.zeros((len(stems), len(classes)), bool)
     for index, (_, objects) in enumerate(annotations):
@@ -88,7 +89,11 @@ def _annotation(file: Path) -> tuple[tuple[float, float], list[_Object]]:
         found = []
         for entry in tree.findall("object"):
             x0, y0, x1, y1 = (float(entry.findtext(f"bndbox/{key}", "")) for key in ("xmin", "ymin", "xmax", "ymax"))
-            box = (x0 - 1) / across, (y0 - 1) / down, (x1 - x0 + 1) / across, (y1 - y0 + 1) / down
+            if float(entry.findtext(".//angle") or 0):
+                raise ValueError("a box has an `angle`, in no stated unit. Export upright boxes")
+            rotation = entry.findtext("attributes/attribute[name='rotation']/value")
+            x, y, width, height = upright_box(x0 - 1, y0 - 1, x1 - x0 + 1, y1 - y0 + 1, float(rotation or 0))
+            box = x / across, y / down, width / across, height / down
             if not (name := entry.findtext("name", "").strip().lower()):
                 raise ValueError("an object has no name")
             found.append(_Object(name, box, entry.findtext("difficult", "").strip().lower() in ("1", "true")))

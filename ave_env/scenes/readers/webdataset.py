@@ -9,7 +9,7 @@ from pathlib import Path
 from ave_env.scenes.classes import from_names
 from ave_env.scenes.files import EncodedScenes, stamp, subfolders
 from ave_env.scenes.images import is_image
-from ave_env.scenes.readers.devkit import VALIDATION_NAME
+from ave_env.scenes.readers.label_file import VALIDATION_NAME
 from ave_env.scenes.readers.request import ANY_SPLIT, Request
 from ave_env.scenes.source import Label
 from ave_env.support import AVEError, digest, progress

@@ -1,4 +1,4 @@
-"""The YOLO layout: a YAML config, `images/`, and one text file for each image under `labels/`."""
+"""The YOLO layout: a YAML config or a list of classes, `images/`, and one text file for each image under `labels/`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from ave_env.scenes.classes import WHOLE_NUMBER
-from ave_env.scenes.files import AnnotatedFiles, Outlined, content_hashes, painted, visible
+from ave_env.scenes.files import AnnotatedFiles, Outlined, content_hashes, painted, subfolders, visible
+from ave_env.scenes.images import is_image
 from ave_env.scenes.readers.key_points import are_key_points
-from ave_env.scenes.readers.request import ANY_SPLIT, Request, folded, read_lines, split_named
+from ave_env.scenes.readers.request import ANY_SPLIT, Request, folded, read_lines, read_text, split_named
 from ave_env.support import AVEError, progress
 
 SUFFIXES = (".yaml", ".yml")
+CLASS_LISTS = ("classes.txt", "classes.names", "obj.names")
+TEXT_FILES = "*.[tT][xX][tT]"
 NULLS = ("null", "Null", "NULL", "~", "None")
 OVERHANG = 1.0
 """An object may reach past the edge of a picture that was cut from a larger one. Beyond this, numbers are pixels."""
@@ -30,17 +33,47 @@ def read_yolo(request: Request) -> AnnotatedFiles | None:
         return None
     if split_named(path.name) and _labels_for(path / "images").is_dir() and not _config_in(path):
         path /= "images"
-    if "images" in path.parts[-2:] and _labels_for(path).is_dir():  # one split's images
-        file = next(filter(None, map(_config_in, path.parents[:3])), None)
-        if file is None:
-            raise AVEError(f"{path} has YOLO labels, but there is no YAML file with the class `names` above it.")
-        return _read(request, [path / name for name in request.summary.listing(path).paths()], path, file)
+    is_images = "images" in path.parts[-2:] and _labels_for(path).is_dir()
+    if is_images and (file := next(filter(None, map(_config_in, path.parents[:3])), None)):
+        return _read_folder(request, path, file)
     laid_out = (path / "labels").is_dir() or any((path / split / "labels").is_dir() for split in ANY_SPLIT)
     if laid_out and (file := _config_in(path)):
         return _from_config(file, request)
-    if laid_out and (path / "images").is_dir():
-        raise AVEError(f"{path} is in the YOLO layout, but holds no YAML file with the class `names`.")
+    if (scenes := _from_class_list(request, path)) is not None:
+        return scenes
+    if is_images or (laid_out and (path / "images").is_dir()):
+        raise AVEError(f"{path} is in the YOLO layout, but has no classes.txt, and no YAML file with the `names`.")
     return None
+
+
+def _from_class_list(request: Request, path: Path) -> AnnotatedFiles | None:
+    """With no config, as labelImg and Label Studio save it. Label files may lie beside their images."""
+    base = path / "images" if (path / "images").is_dir() else path
+    splits = {split: folder for name, folder in subfolders(base).items() if (split := split_named(name))}
+    found = {}
+    for split, folder in (splits or {"": base}).items():
+        images = folder / "images" if (folder / "images").is_dir() else folder
+        if file := _class_list_for(images):
+            found[split] = images, file
+    if not found:
+        return None
+    images, file = request.pick(found)
+    return None if request.unlabelled and _labels_of(images) == images else _read_folder(request, images, file)
+
+
+def _class_list_for(images: Path) -> Path | None:
+    """If some image in this folder has a label file."""
+    labels = _labels_of(images)
+    places = (labels, *labels.parents[: 1 if labels == images else 2])
+    file = next((file for place in places for name in CLASS_LISTS if (file := place / name).is_file()), None)
+    if file is None:
+        return None
+    stems = {folded(label.stem) for label in labels.glob(TEXT_FILES)}
+    return file if any(is_image(image.name) and folded(image.stem) in stems for image in images.iterdir()) else None
+
+
+def _read_folder(request: Request, images: Path, config_file: Path) -> AnnotatedFiles:
+    return _read(request, [images / name for name in request.summary.listing(images).paths()], images, config_file)
 
 
 def _config_in(folder: Path) -> Path | None:
@@ -52,6 +85,8 @@ def _config_in(folder: Path) -> Path | None:
 
 
 def _config(file: Path) -> dict[str, Any]:
+    if file.name in CLASS_LISTS:
+        return {"names": [line.strip() for line in read_text(file).rstrip().splitlines()]}
     import yaml
 
     try:
@@ -67,6 +102,8 @@ def _classes(file: Path, config: dict[str, Any]) -> list[str]:
     names = config.get("names")
     if isinstance(names, dict) and set(names) == set(map(str, range(len(names)))):
         names = [names[str(index)] for index in range(len(names))]
+    if file.name in CLASS_LISTS and not (names and all(names)):
+        raise AVEError(f"{file} needs one class on each line, with no empty line between them.")
     if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
         raise AVEError(f"{file} needs `names`: a list of classes, or a map from 0, 1, 2… with no gaps.")
     if config.get("nc", str(len(names))) != str(len(names)):
@@ -101,10 +138,16 @@ def _labels_for(path: Path) -> Path:
     return Path(*path.parts[:last], "labels", *path.parts[last + 1 :])
 
 
+def _labels_of(images: Path) -> Path:
+    """The folder of these images' label files: its twin under `labels`, or else itself if it has any."""
+    twin = _labels_for(images)
+    return images if not twin.is_dir() and any(images.glob(TEXT_FILES)) else twin
+
+
 def _label_files(request: Request, images: list[Path]) -> list[Path | None]:
     """For `z.jpg`, `z.txt` or `z.jpg.txt`, in any letter case. No file means no objects."""
-    folders = {folder: _labels_for(folder) for folder in {image.parent for image in images}}
-    present = {file for folder in folders.values() for file in folder.glob("*.[tT][xX][tT]") if visible(file.name)}
+    folders = {folder: _labels_of(folder) for folder in {image.parent for image in images}}
+    present = {file for folder in folders.values() for file in folder.glob(TEXT_FILES) if visible(file.name)}
     usual = [folders[image.parent] / f"{image.stem}.txt" for image in images]
     spare = {folded(str(file)): file for file in sorted(present.difference(usual))}
     files = [
@@ -115,8 +158,10 @@ def _label_files(request: Request, images: list[Path]) -> list[Path | None]:
     ]
     if images and not any(files):
         raise AVEError(f"No image has a label file: {usual[0]} is one of those missing.")
-    request.summary.use(*sorted(folders.values()) or [request.path])
-    orphans = [file for file in sorted(present.difference(files)) if file.name != "classes.txt"]
+    request.summary.labels = str(min(folders.values(), default=request.path))
+    request.summary.used |= present
+    request.summary.image_folders |= set(folders)
+    orphans = [file for file in sorted(present.difference(files)) if file.name not in CLASS_LISTS]
     request.summary.pass_over(orphans, "no image of this split goes with them")
     return files
 
@@ -169,6 +214,11 @@ class _LabelFiles:
         values = _numbers(cells)[: 4 if self.posed else None]
         number = WHOLE_NUMBER.fullmatch(label)
         polygon = len(values) >= 6 and len(values) % 2 == 0
+        if number and len(values) == 5 and values[4]:
+            raise AVEError(
+                f"{where}: the last number, {cells[4]}, may be an angle, a confidence or a track's id. Remove it, "
+                "and write a turned box as its four corners: `class x1 y1 x2 y2 x3 y3 x4 y4`."
+            )
         if not number or not (polygon or len(values) in (4, 5)):
             raise AVEError(
                 f"{where}: expected `class x y width height`, with spaces and decimal points, not {line[:60]!r}."

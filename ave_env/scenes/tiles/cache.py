@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ave_env.scenes.crop import Crop
-from ave_env.scenes.tiled_image import MAX_SIDE
-from ave_env.scenes.tiles.pyramid import GREY, Pyramid
-from ave_env.scenes.tiles.tile_file import TILE, TILE_BYTES, TILE_SHAPE
+from ave_env.scenes.source import MAX_SIDE
+from ave_env.scenes.tiles.pyramid import GREY, TILE, TILE_BYTES, TILE_SHAPE, Pyramid
 from ave_env.support import pool, progress
 
 LEAST_BYTES = 2**28

@@ -1,14 +1,24 @@
-"""Settings as they are written after a name: `needle:distractors=16,target=0.05`, or `greedy:power=1`."""
+"""Settings: the fields of a dataclass that declares them, and the text after a name, as in `greedy:power=1`."""
 
 import ast
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from typing import Any
 
 from ave_env.support.errors import AVEError, require_choice
 
 KEY = re.compile(r"\s*\w+\s*=")
 NAME_WITH_SETTINGS = re.compile(rf"(.+?):({KEY.pattern}.*)", re.DOTALL)
+
+
+def names_in(*kinds: Any) -> list[str]:
+    return [field.name for kind in kinds for field in fields(kind)]
+
+
+def values_of(settings: object, *kinds: Any) -> dict[str, Any]:
+    """Those of the settings that these dataclasses declare, as keywords."""
+    return {name: getattr(settings, name) for name in names_in(*kinds)}
 
 
 def parse_settings(
