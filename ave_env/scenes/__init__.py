@@ -4,6 +4,7 @@ from ave_env.scenes.classes import display_name, imagenet_classes, lemmas
 from ave_env.scenes.crop import Crop
 from ave_env.scenes.derived import USUAL_CROPS, Derived, Joined, RandomCrops, Subset, Unlabelled, hold_out, sample
 from ave_env.scenes.files import summary
+from ave_env.scenes.former import former_fingerprints
 from ave_env.scenes.generators import PHOTOGRAPHS, Collage, Needle, Samples
 from ave_env.scenes.images import is_image, shapes
 from ave_env.scenes.loaded import (
@@ -19,7 +20,16 @@ from ave_env.scenes.loaded import (
 from ave_env.scenes.opening import open_scenes
 from ave_env.scenes.packs import pack
 from ave_env.scenes.seen import Seen
-from ave_env.scenes.source import BACKGROUND, IGNORED, MAX_SIDE, BrokenSceneError, Label, SceneSource, TiledImage
+from ave_env.scenes.source import (
+    BACKGROUND,
+    IGNORED,
+    MAX_SIDE,
+    BrokenSceneError,
+    Label,
+    Question,
+    SceneSource,
+    TiledImage,
+)
 from ave_env.scenes.tiles import ABSENT, TILE, TileCache
 
 __all__ = [
@@ -39,6 +49,7 @@ __all__ = [
     "Label",
     "LargeScene",
     "Needle",
+    "Question",
     "RandomCrops",
     "Samples",
     "Scene",
@@ -51,6 +62,7 @@ __all__ = [
     "TiledImage",
     "Unlabelled",
     "display_name",
+    "former_fingerprints",
     "hold_out",
     "imagenet_classes",
     "is_image",

@@ -124,6 +124,7 @@ class Unlabelled(Joined):
     crowds = SceneSource.crowds
     undecided = SceneSource.undecided
     masks = SceneSource.masks
+    questions = SceneSource.questions
 
     def training_scenes(self) -> SceneSource | None:
         training = self.source.training_scenes()
@@ -149,6 +150,7 @@ class RandomCrops(Derived):
         return self.source, index // self.crops
 
     tiled = SceneSource.tiled
+    questions = SceneSource.questions  # A crop may leave the answer out.
 
     def _crop(self, index: int) -> Crop:
         rng = np.random.default_rng([self.seed, index])

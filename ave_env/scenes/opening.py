@@ -9,7 +9,7 @@ from typing import Any
 
 from ave_env.scenes.derived import Unlabelled
 from ave_env.scenes.files import EncodedScenes, may_be_labels, summary
-from ave_env.scenes.generators import Needle, Samples, parse_collage
+from ave_env.scenes.generators import Needle, Samples, parse_cluttered_mnist, parse_collage
 from ave_env.scenes.in_memory import DOWNLOADS, DatasetScenes, download
 from ave_env.scenes.packs import RECORD, PackedScenes
 from ave_env.scenes.readers import (
@@ -18,6 +18,7 @@ from ave_env.scenes.readers import (
     read_folder,
     read_mask_folders,
     read_parquet,
+    read_questions,
     read_voc,
     read_webdataset,
     read_yolo,
@@ -38,12 +39,13 @@ READERS: dict[str, Callable[[Request], SceneSource | None]] = {
     "Pascal VOC": read_voc,
     "images and masks": read_mask_folders,
     "YOLO": read_yolo,
+    "questions": read_questions,
     "Parquet": read_parquet,
     "WebDataset": read_webdataset,
     "image files": read_folder,
 }
 """The first to know a path reads it."""
-NAMES = ("samples", "needle", "collage", *DOWNLOADS)
+NAMES = ("samples", "needle", "collage", "cluttered-mnist", *DOWNLOADS)
 
 
 def open_scenes(
@@ -114,6 +116,8 @@ def _open_built_in(name: str, split: str, any_split: bool) -> SceneSource:
         return Needle.parse(options, split)
     if word == "collage":
         return parse_collage(options, split, partial(open_scenes, any_split=any_split))
+    if word == "cluttered-mnist":
+        return parse_cluttered_mnist(options, split, partial(open_scenes, any_split=any_split), download)
     if options:
         raise AVEError(f"{word} takes no settings. Leave out :{options}.")
     return Samples() if word == "samples" else _named(download(word, split), name)
@@ -146,7 +150,7 @@ def _open_path(request: Request) -> SceneSource:
         source.other_splits = partial(_all_splits, request.path.absolute())
     place = getattr(source, "root", request.path).absolute()
     if form != "a pack":
-        request.summary.notice(_neighbours(request, place, source.labelled == "none"))
+        request.summary.notice(_neighbours(request, place, source.labelled == "none" and form != "questions"))
     source = _as_asked(source, request.unlabelled)
     source.provenance = request.summary.lines(source, form, place, request.unlabelled)
     return source

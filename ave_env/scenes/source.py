@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -42,6 +42,23 @@ def paste(pixels: np.ndarray, part: np.ndarray, top: int, left: int) -> None:
     """As much of `part` as falls inside `pixels`, which it must touch."""
     part = part[max(0, -top) : len(pixels) - top, max(0, -left) : pixels.shape[1] - left]
     pixels[max(0, top) :, max(0, left) :][: len(part), : part.shape[1]] = part
+
+
+class Question(NamedTuple):
+    """What is asked of a scene, for the task `answer`."""
+
+    text: str
+    """The question, without its options."""
+    answers: Sequence[str]
+    """Each of these is right. Where there are options, they are among them."""
+    options: Sequence[str] = ()
+    """Up to 26 answers to choose from."""
+    boxes: np.ndarray | None = None
+    """(K, 4) rows of x, y, width and height as fractions of the image: where the answer is. None if unknown."""
+    category: str = ""
+    """Reports also score each category apart."""
+    shuffled: bool = False
+    """Whether the options' order tells the answer, so that the task must shuffle them."""
 
 
 class BrokenSceneError(AVEError):
@@ -133,6 +150,10 @@ class SceneSource(ABC):
         -1 is background, and -2 counts neither way.
         """
         return None
+
+    def questions(self, index: int) -> Sequence[Question]:
+        """What is asked of the scene. Each question is an episode of the task `answer`."""
+        return ()
 
     def origin(self, index: int) -> int:
         """Scenes with the same number are cut from one image, so intervals don't take them as independent."""

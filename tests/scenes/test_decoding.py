@@ -14,7 +14,7 @@ from PIL import Image
 from ave_env import AVEError, Needle, SceneSource, open_scenes
 from ave_env.scenes import MAX_SIDE, RandomCrops, Unlabelled, pack
 from ave_env.scenes.files import listing
-from ave_env.scenes.generators.collage import CollageOf
+from ave_env.scenes.generators.collage_of import CollageOf
 from ave_env.scenes.images import decode
 from ave_env.scenes.loaded.cache import SceneCache
 from ave_env.scenes.loaded.scene import load_scene

@@ -146,9 +146,14 @@ class AnnotatedFiles(ImageFiles):
         return self._masks(index, int(height), int(width))
 
     def earlier_fingerprints(self) -> tuple[str, str]:
-        """As older checkpoints hold it: without the masks, and with them."""
-        boxes = digest(super().fingerprint(), self._objects.hashed(), self._stated is None)
-        return boxes, boxes if self._masks is None else digest(boxes, self._masks.fingerprint())
+        return self.boxes_fingerprint(), self.boxes_and_masks_fingerprint()
+
+    def boxes_fingerprint(self) -> str:
+        return digest(super().fingerprint(), self._objects.hashed(), self._stated is None)
+
+    def boxes_and_masks_fingerprint(self) -> str:
+        boxes = self.boxes_fingerprint()
+        return boxes if self._masks is None else digest(boxes, self._masks.fingerprint())
 
     def fingerprint(self) -> str:
         parts = []
@@ -156,7 +161,7 @@ class AnnotatedFiles(ImageFiles):
             parts.append(self._crowds.hashed())
         if self._undecided is not None:
             parts.append(hashlib.sha256(self._undecided.data).hexdigest())
-        rest = self.earlier_fingerprints()[1]
+        rest = self.boxes_and_masks_fingerprint()
         return digest(rest, parts) if parts else rest
 
 

@@ -178,6 +178,9 @@ def _examples(names: Sequence[object]) -> list[str]:
 
 def summary(source: SceneSource, labels: str = "") -> str:
     scenes = f"{len(source):,} scene{'s' * (len(source) != 1)}"
+    if len(source) and source.questions(0):
+        asked = sum(len(source.questions(index)) for index in range(len(source)))
+        return f"{scenes} with {asked:,} question{'s' * (asked != 1)}" + (f" in {labels}" if labels else "")
     if source.labelled == "none":
         return f"{scenes} with no labels"
     count = len(source.classes or ())

@@ -32,6 +32,8 @@ def pack(source: SceneSource, folder: Path, size: int, fit: str, skip_broken: bo
     """Write `source` to `folder`, keeping any shards that an earlier try finished. Returns what was skipped."""
     if len(source) > ENDLESS:
         raise AVEError("These scenes are endless. Pass --limit N.")
+    if source.questions(0):
+        raise AVEError("A pack can't hold questions. Use the data as it is, or pass --unlabelled to pack its images.")
     try:
         record = _record(source, folder, size, fit)
         _write_missing_shards(source, folder, record, skip_broken)

@@ -143,12 +143,15 @@ class ParquetScenes(EncodedScenes):
         return f"row {self.rows[index]}"
 
     def earlier_fingerprints(self) -> tuple[str]:
-        """As older checkpoints hold it."""
+        return (self.quick_fingerprint(),)
+
+    def quick_fingerprint(self) -> str:
+        """Of the labels, and of both ends of each file."""
         labels = None if self.labels is None else hashlib.sha256(self.labels.tobytes()).hexdigest()
-        return (digest([stamp(file.parent, [file.name]) for file in self.table.files], labels, self.classes),)
+        return digest([stamp(file.parent, [file.name]) for file in self.table.files], labels, self.classes)
 
     def fingerprint(self) -> str:
-        (ends,) = self.earlier_fingerprints()
+        ends = self.quick_fingerprint()
         large = [file for file in self.table.files if file.stat().st_size > 2 * BYTES_READ]
         whole = digest(ends, content_hashes(large)) if large else ends
         return whole if len(self) == len(self.table) else digest(whole, self.rows.tolist())

@@ -1,0 +1,26 @@
+"""The fingerprints that earlier releases gave to data, so that a run which one of them began can resume."""
+
+from copy import copy
+from typing import Any
+
+from ave_env.scenes.derived import Derived
+from ave_env.scenes.files import AnnotatedFiles
+from ave_env.scenes.readers import ParquetScenes
+from ave_env.scenes.source import SceneSource
+
+
+def former_fingerprints(source: SceneSource) -> list[str | None]:
+    """Those of the first and the second release. Most readers' have never changed."""
+    return [_as_in_release(source, release).fingerprint() for release in (1, 2)]
+
+
+def _as_in_release(source: SceneSource, release: int) -> SceneSource:
+    former: Any = copy(source)
+    if isinstance(source, AnnotatedFiles):
+        former.fingerprint = source.boxes_fingerprint if release == 1 else source.boxes_and_masks_fingerprint
+    elif isinstance(source, ParquetScenes) and release == 1:
+        former.fingerprint = source.quick_fingerprint
+    elif isinstance(source, Derived):
+        former.source = _as_in_release(source.source, release)
+        former.sources = [_as_in_release(part, release) for part in getattr(source, "sources", ())]
+    return former
