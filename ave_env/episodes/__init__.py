@@ -3,13 +3,13 @@
 from ave_env.episodes.episodes import Episodes
 from ave_env.episodes.observations import Observation, observation_space, observe, select
 from ave_env.episodes.rewards import Transition
-from ave_env.episodes.rules import FROM_PATCHES, Rules, usual_budget
-from ave_env.episodes.settings import SensingSettings, SetupSettings
-from ave_env.episodes.setup import MAX_SCENE_SIZE, Setup, open_observer
+from ave_env.episodes.rules import FROM_PATCHES, NO_KEYWORDS, Rules, trimmed_tokens, usual_budget, usual_budgets
+from ave_env.episodes.setup import MAX_SCENE_SIZE, SensingSettings, Setup, SetupSettings, open_observer
 
 __all__ = [
     "FROM_PATCHES",
     "MAX_SCENE_SIZE",
+    "NO_KEYWORDS",
     "Episodes",
     "Observation",
     "Rules",
@@ -21,5 +21,7 @@ __all__ = [
     "observe",
     "open_observer",
     "select",
+    "trimmed_tokens",
     "usual_budget",
+    "usual_budgets",
 ]

@@ -12,8 +12,8 @@ import numpy as np
 from ave_env.episodes.rewards import AT_THE_END, Transition, paid, resolve_reward, sparse
 from ave_env.episodes.rules import FROM_PATCHES, Rules
 from ave_env.episodes.setup import Setup
-from ave_env.geometry import Geometry, Layout, Perturbation, action_to_glimpse, outside, split, unit_grid
-from ave_env.observers import Belief, Beliefs, Opening, Step, Uncut
+from ave_env.geometry import Geometry, Layout, Perturbation, action_to_glimpse, outside, split
+from ave_env.observers import Belief, Beliefs, Opening, Step, Uncut, ViewBeliefs
 from ave_env.scenes import Scene
 from ave_env.sensor import Canvases, mark_seen, sense_into
 from ave_env.support import Array, AVEError, copied, like, namespace, scramble, to_numpy, zeros
@@ -30,10 +30,11 @@ class Episodes:
         self.rules = rules
         self.count = count
         self.everyone = np.arange(count)
-        self.perturbation: Perturbation | None = None
-        setup.geometry.closest(rules.glimpse_grid)  # which refuses a glimpse too large for the scene
+        self.perturbation: Perturbation | None = rules.noise
+        needs_patches = not setup.reads_views and (drawn or not setup.caches_encodings)
+        self.keeps_patches = needs_patches or rules.observation in FROM_PATCHES
+        rules.require_within_limits(setup, self.keeps_patches)
 
-        self.keeps_patches = drawn or not setup.caches_encodings or rules.observation in FROM_PATCHES
         side = setup.spec.patch_size
         self.patches = zeros((count, rules.budget * self.keeps_patches, side, side, 3), "uint8", setup.device)
         self.boxes = zeros((count, rules.budget, 3), "float32", setup.device)
@@ -55,16 +56,18 @@ class Episodes:
 
         paints = rules.observation == "canvas" and setup.device is None
         self.canvases = Canvases(count, rules.canvas_size) if paints else None
-        self.beliefs: Beliefs | None = None
-        self.sharpness: np.ndarray | None = None
-        """How sharply each place of the task's map has been seen (B, M, M), if the observation needs that."""
-        if observer := setup.adapted:
+        self.beliefs: Beliefs | ViewBeliefs | None = None
+        if setup.view_reader:
+            self.beliefs = ViewBeliefs(setup.view_reader, count)
+        elif observer := setup.adapted:
             prior = like(np.asarray(self.task.prior(), np.float32), self.boxes)
             tokens = rules.observation == "token_features"
             self.beliefs = Beliefs(observer, self._read, prior, count, rules.budget, tokens, drawn, setup.device)
-            if rules.observation == "map" and (maps := self.task.map(self.beliefs.held.logits[:1])) is not None:
-                self.sharpness = np.zeros((count, *maps.shape[1:]), np.float32)
-        self.reward = resolve_reward(rules.reward, observer is not None)
+        self.sharpness: np.ndarray | None = None
+        """How sharply each place of the task's map has been seen (B, M, M), if the observation needs that."""
+        if rules.observation == "map" and setup.has_map:
+            self.sharpness = np.zeros((count, *np.shape(self.task.map(setup.first_belief()))[1:]), np.float32)
+        self.reward = resolve_reward(rules.reward, self.beliefs is not None)
         if self.beliefs and self.reward:
             self._before = namespace(self.boxes).zeros_like(self.beliefs.held.logits)
 
@@ -120,9 +123,12 @@ class Episodes:
         self.goals[rows] = goals
         self.openings[rows] = None
         at = like(rows, self.boxes)
-        self.patches[at, : int(self.spent[rows].max())] = 0
-        self.boxes[at] = 0
-        for record in (self.cpu_boxes, self.mask, self.spent, self.steps, self.done, self._truth_known, self.sharpness):
+        used = int(self.spent[rows].max())
+        self.patches[at, :used] = 0
+        self.boxes[at, :used] = 0
+        self.cpu_boxes[rows, :used] = 0
+        self.mask[rows, :used] = False
+        for record in (self.spent, self.steps, self.done, self._truth_known, self.sharpness):
             if record is not None:
                 record[rows] = 0
         if self.sharpness is not None and not (geometry := self.setup.geometry_of(slots)).square:
@@ -131,7 +137,11 @@ class Episodes:
             if holder:
                 holder.reset(rows)
         if self.rules.opening:
-            self._sense(Layout.repeat(unit_grid(self.rules.opening_grid or self.rules.glimpse_grid), len(rows)), rows)
+            self._sense(self.rules.opening_layout(self.setup.geometry_of(slots), len(rows)), rows)
+            self.done[rows] = self._is_spent(rows)
+
+    def _is_spent(self, rows: np.ndarray) -> np.ndarray:
+        return self.spent[rows] + self.rules.glimpse_tokens > self.rules.budget
 
     def release(self, rows: np.ndarray) -> None:
         """End these episodes and give their scenes back to the cache."""
@@ -144,8 +154,7 @@ class Episodes:
         names = "patches", "boxes", "mask", "spent", "steps", "done", "indices", "goals", "seeds", "sharpness"
         arrays = {name: getattr(self, name) for name in (*names, "openings", "cpu_boxes")}
         if self.beliefs:
-            arrays |= self.beliefs.held._asdict() | {"stale": self.beliefs.stale}
-            arrays |= {f"state {name}": part for name, part in self.beliefs.state.items()}
+            arrays |= self.beliefs.changing()
         if self.beliefs and self.reward:
             arrays["before"] = self._before
         return {name: array for name, array in arrays.items() if array is not None}
@@ -189,8 +198,13 @@ class Episodes:
         boxes = split(action_to_glimpse(actions, grid, geometry), grid).astype(np.float32)
         return Layout(boxes, np.repeat(~stopping[:, None], grid**2, axis=1)), stopping
 
-    def step(self, layout: Layout, rows: np.ndarray, last: np.ndarray | bool = False) -> Array:
-        """Sense a layout, one scene of it for each of `rows`; `last` ends them. Returns rewards (B,)."""
+    def step(
+        self, layout: Layout, rows: np.ndarray, last: np.ndarray | bool = False, words: np.ndarray | None = None
+    ) -> Array:
+        """Sense a layout, one scene of it for each of `rows`; `last` ends them. Returns rewards (B,).
+
+        An observer that reads views gets `words`, an object for each of `rows`, with them.
+        """
         if self.done[rows].any():
             cause = "hasn't begun" if (self.indices[rows] < 0).any() else "has ended"
             raise AVEError(f"The episode {cause}: call reset() before step().")
@@ -198,9 +212,9 @@ class Episodes:
         if (self.spent[rows] + cost > self.rules.budget).any():
             raise AVEError(f"{(self.spent[rows] + cost).max()} tokens would exceed the budget of {self.rules.budget}.")
         self._keep_belief_before(rows)
-        self._sense(layout, rows)
+        self._sense(layout, rows, words)
         self.steps[rows] += 1
-        self.done[rows] = last | (self.spent[rows] + self.rules.glimpse_tokens > self.rules.budget)
+        self.done[rows] = last | self._is_spent(rows)
         return self._rewards(rows, cost)
 
     def _keep_belief_before(self, rows: np.ndarray) -> None:
@@ -225,7 +239,7 @@ class Episodes:
             rewards[at] += paid(self.reward, step)
         return rewards
 
-    def _sense(self, layout: Layout, rows: np.ndarray) -> None:
+    def _sense(self, layout: Layout, rows: np.ndarray, words: np.ndarray | None = None) -> None:
         places = self.spent[rows, None] + layout.mask.cumsum(1) - 1
         cost = layout.mask.sum(1)
         layout = self._perturbed(layout, rows)
@@ -242,7 +256,9 @@ class Episodes:
             sense_into(self.patches, owners, tokens, scenes, boxes, self.setup.spec.resampling)
         if self.sharpness is not None:
             mark_seen(self.sharpness, owners, boxes, self.setup.geometry.sharpness(boxes[:, 2]))
-        if self.beliefs and self.beliefs.observer.keeps_state:
+        if isinstance(self.beliefs, ViewBeliefs):
+            self.beliefs.add(rows, self.scenes(rows), layout, words)
+        elif self.beliefs and self.beliefs.observer.keeps_state:
             sensed = layout.mask.any(1)
             self._update(rows[sensed], Layout(*(part[sensed] for part in layout)), places[sensed])
         elif self.beliefs:  # It is handed all the patches, once a belief is asked for.
@@ -250,7 +266,7 @@ class Episodes:
 
     def _update(self, rows: np.ndarray, layout: Layout, places: np.ndarray) -> None:
         """Hand a stateful observer the new patches, at once, so that it never gets two steps' together."""
-        assert self.beliefs
+        assert isinstance(self.beliefs, Beliefs)
         if not len(rows):
             return
         if self.setup.caches_encodings:
@@ -295,7 +311,11 @@ class Episodes:
         """
         assert self.beliefs
         rows = self.everyone if rows is None else rows
-        if len(stale := rows[self.beliefs.stale[rows]]):
+        stale = rows[self.beliefs.stale[rows]]
+        if len(stale) and isinstance(self.beliefs, ViewBeliefs):
+            beliefs = self.beliefs.advance(stale, self.task.goal_texts(self.scenes(stale), self.goals[stale]))
+            self.beliefs.held.logits[stale] = self.task.read(beliefs, self.sensed(stale))
+        elif len(stale) and isinstance(self.beliefs, Beliefs):
             used = int(np.flatnonzero(self.mask[stale].any(0))[-1]) + 1
             mask = self.mask[stale, :used]
             so_far = Step(self.patches[like(stale, self.boxes), :used], self.cpu_boxes[stale, :used], mask)
@@ -304,7 +324,14 @@ class Episodes:
 
     def sought(self, rows: np.ndarray) -> Sequence[Any] | None:
         """These episodes' goals, as an observer that takes any is told them."""
-        return self.task.sought(self.goals[rows]) if self.beliefs and self.beliefs.observer.takes_goals else None
+        takes_goals = self.setup.adapted and self.setup.adapted.takes_goals
+        return self.task.goal_texts(self.scenes(rows), self.goals[rows]) if takes_goals else None
+
+    def sensed(self, rows: np.ndarray) -> Sensed:
+        """What these episodes have done so far, as NumPy arrays that are as wide as the most tokens spent."""
+        used = max(1, int(self.spent[rows].max()))
+        geometry = self.setup.geometry_of(self.slots[rows])
+        return Sensed(self.cpu_boxes[rows, :used], self.mask[rows, :used], self.goals[rows], geometry)
 
     def has_truth(self, rows: np.ndarray) -> np.ndarray:
         """Which of these episodes have a goal that their scene offers, and so can be scored."""

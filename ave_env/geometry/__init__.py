@@ -3,6 +3,7 @@
 from ave_env.geometry.actions import USUAL, Geometry, action_to_glimpse, glimpse_to_action, reaimed
 from ave_env.geometry.boxes import (
     MAX_BUDGET,
+    MAX_PATCHES,
     SQUARE,
     Extent,
     Layout,
@@ -11,6 +12,7 @@ from ave_env.geometry.boxes import (
     centred,
     centres,
     outside,
+    rectangle_around,
     slid_inside,
     split,
     unit_grid,
@@ -26,6 +28,7 @@ from ave_env.geometry.layouts import (
     quadtree,
     random_glimpses,
     random_patches,
+    view_layout,
     zoom_layout,
 )
 from ave_env.geometry.perturbations import Perturbation
@@ -33,6 +36,7 @@ from ave_env.geometry.pyramid import chosen_actions, level_cover, pyramid_action
 
 __all__ = [
     "MAX_BUDGET",
+    "MAX_PATCHES",
     "SQUARE",
     "USUAL",
     "Extent",
@@ -59,10 +63,12 @@ __all__ = [
     "random_glimpses",
     "random_patches",
     "reaimed",
+    "rectangle_around",
     "slid_inside",
     "split",
     "unit_grid",
     "useful_levels",
+    "view_layout",
     "widened",
     "within",
     "zoom_layout",

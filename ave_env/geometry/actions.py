@@ -69,6 +69,8 @@ def action_to_glimpse(actions: Array, glimpse_grid: int = 2, geometry: Geometry 
     x and y run from the left and top edge (-1) to the right and bottom edge (1), and place the centre.
     Zoom runs from the whole scene (-1) to the closest glimpse (1), by equal factors.
     """
+    if actions.shape[-1:] not in ((3,), (4,)):
+        raise AVEError(f"An action is x, y and zoom, and perhaps stop. These have shape {tuple(actions.shape)}.")
     xp = namespace(actions)
     unit = (xp.clip(actions[..., :3], -1.0, 1.0) + 1) / 2
     side = xp.exp(unit[..., 2] * math.log(geometry.closest(glimpse_grid)))
@@ -83,6 +85,11 @@ def glimpse_to_action(glimpses: Array, glimpse_grid: int = 2, geometry: Geometry
 
     A side that no action reaches is clipped, with a warning. A box that sticks out is slid inside the scene.
     """
+    if glimpses.shape[-1:] != (3,):
+        raise AVEError(
+            f"A glimpse is square: x, y and side, as fractions of the scene. These have shape {tuple(glimpses.shape)}. "
+            "For a rectangle, take the square around it."
+        )
     xp = namespace(glimpses)
     sides = glimpses[..., 2:]
     closest = geometry.closest(glimpse_grid)

@@ -12,7 +12,10 @@ import numpy as np
 
 from ave_env.support import Array, AVEError, like, namespace
 
-MAX_BUDGET = 4096
+MAX_BUDGET = 2**25
+"""Tokens in an episode. Tiling a gigapixel scene with 320 px views of 576 tokens takes under a third of it."""
+MAX_PATCHES = 4096
+"""The same, for an observer that reads patches, as it may attend to all of them at once."""
 SQUARE = (1.0, 1.0)
 Extent = Array
 """A width and a height; or, with boxes whose first axis runs over B scenes, (B, 2)."""
@@ -124,3 +127,10 @@ def around(boxes: np.ndarray) -> np.ndarray:
     """The smallest box that holds these (T, 3)."""
     corner = boxes[:, :2].min(0)
     return np.array([*corner, (boxes[:, :2] + boxes[:, 2:] - corner).max()])
+
+
+def rectangle_around(boxes: np.ndarray, extent: Extent = SQUARE) -> np.ndarray:
+    """The x, y, width and height of the part of a scene that these boxes (T, 3) span."""
+    low = boxes[:, :2].min(0).astype(np.float64)
+    high = np.minimum((boxes[:, :2].astype(np.float64) + boxes[:, 2:]).max(0), extent)
+    return np.concatenate([low, np.maximum(high - low, 1e-9)])

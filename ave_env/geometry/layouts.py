@@ -5,7 +5,7 @@ On a scene that isn't square, cells outside it are left out, and those across it
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -36,12 +36,16 @@ def _inside(boxes: np.ndarray, extent: Extent) -> np.ndarray:
     return boxes if min(extent) == 1 else slid_inside(boxes, extent)
 
 
+def _finest(budget: int, aspect: float) -> float:
+    """The most cells along the longer side of a rectangle. The finest grid fills one of the two sides exactly."""
+    return max(min(budget // across, across / aspect) for across in range(1, math.isqrt(budget) + 1))
+
+
 def grid_layout(budget: int, extent: Extent = SQUARE) -> np.ndarray:
     """GRID: the finest grid of squares that covers the scene and fits."""
     if min(extent) == 1:
         return unit_grid(math.isqrt(budget))
-    # The finest grid fills one of the two sides exactly.
-    cells = max(min(budget // across, across / min(extent)) for across in range(1, math.isqrt(budget) + 1))
+    cells = _finest(budget, min(extent))
     columns, rows = _needed(extent, cells)
     y, x = np.divmod(np.arange(columns * rows), columns)
     return _inside((np.stack([x, y, np.ones_like(x)], axis=-1) / cells).astype(np.float32), extent)
@@ -51,6 +55,25 @@ def zoom_layout(budget: int, side: float, extent: Extent = SQUARE) -> np.ndarray
     """GRID over the central crop that is `side` of the scene wide and high."""
     crop = np.array([(1 - side) / 2 * extent[0], (1 - side) / 2 * extent[1], side], np.float32)
     return _inside(within(grid_layout(budget, extent), crop), extent)
+
+
+def view_layout(rectangle: Sequence[float] | np.ndarray, tokens: int, squashed: bool = False) -> np.ndarray:
+    """At most `tokens` patches, row by row, that span exactly this x, y, width and height.
+
+    They overlap along one axis where its length is no whole number of them. `squashed` asks for as many rows as
+    columns, for a model that takes every picture as a square.
+    """
+    x, y, width, height = map(float, rectangle)
+    if squashed:
+        columns = rows = math.isqrt(tokens)
+        side = max(width, height) / columns
+    else:
+        shorter, longer = sorted((width, height))
+        side = min(shorter, longer / _finest(tokens, shorter / longer))
+        columns, rows = (min(tokens, math.ceil(length / side - 1e-3)) for length in (width, height))
+    side = min(side, width, height)
+    ys, xs = np.meshgrid(np.linspace(0, height - side, rows), np.linspace(0, width - side, columns), indexing="ij")
+    return np.stack([x + xs.ravel(), y + ys.ravel(), np.full(xs.size, side)], axis=-1).astype(np.float32)
 
 
 def quadtree(

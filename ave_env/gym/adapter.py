@@ -140,7 +140,11 @@ class Adapter:
         """An array or a dict of arrays, as the kind that the user asked for."""
         if isinstance(values, dict):
             return {name: self.outward(part) for name, part in values.items()}
-        return like(values, self.episodes.boxes) if self._tensors else to_numpy(values)
+        if not self._tensors:
+            return to_numpy(values)
+        if isinstance(values, np.ndarray) and values.dtype == np.float64:  # which Apple's GPU lacks
+            values = values.astype(np.float32)
+        return like(values, self.episodes.boxes)
 
     def observation(self, copy: bool = True) -> Observation:
         return self.outward(observe(self.episodes, copy))

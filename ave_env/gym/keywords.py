@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ave_env.episodes import Episodes, Rules, Setup, SetupSettings, open_observer
+from ave_env.episodes import NO_KEYWORDS, Episodes, Rules, Setup, SetupSettings, open_observer
 from ave_env.observers import AnyObserver
 from ave_env.scenes import SceneSource, open_scenes
 from ave_env.support import AVEError, names_in, require_choice
@@ -12,7 +12,8 @@ from ave_env.tasks import USUAL_MAPPER, classification, resolve_task
 RENDER_MODES = ["human", "rgb_array"]
 DATA_KEYWORDS = ("split", "labels")
 OWN_KEYWORDS = ("data", "unlabelled", "model", "precision", "render_mode", "metric", "goal", "mapper")
-KEYWORDS = (*OWN_KEYWORDS, *DATA_KEYWORDS, *names_in(Rules, SetupSettings))
+RULE_KEYWORDS = [name for name in names_in(Rules) if name not in NO_KEYWORDS]
+KEYWORDS = (*OWN_KEYWORDS, *DATA_KEYWORDS, *RULE_KEYWORDS, *names_in(SetupSettings))
 FIRST_MAPPER = "mapper-coco"
 IDS = {"top1": "AVE/ImageNet-v0", "mAP": "AVE/COCO-v0", "agreement": "AVE/Photos-v0"}
 
@@ -31,7 +32,8 @@ def open_episodes(count: int, keywords: dict[str, Any]) -> Episodes:
         keywords = keywords | {"task": classification(source)}
     observer = _open_observer(keywords, source)
     setup = Setup(source, observer, count, **_given(keywords, names_in(SetupSettings)))
-    rules = Rules.suited_to(setup.spec, **_given(keywords, names_in(Rules)))
+    rules = Rules.suited_to(setup.spec, **_given(keywords, RULE_KEYWORDS))
+    rules.require_a_first_step()
     return Episodes(setup, rules, count, drawn=render_mode is not None)
 
 

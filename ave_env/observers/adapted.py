@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ave_env.observers.encoder import Encoder
-from ave_env.observers.frozen import call_frozen
 from ave_env.observers.protocol import Belief, keeps_state
-from ave_env.observers.step import Step, Uncut, as_it_takes
+from ave_env.observers.step import Step, Uncut, as_it_takes, call_frozen
 from ave_env.support import Array, AVEError
 
 Parts = dict[str, Array]

@@ -103,6 +103,11 @@ class Beliefs:
         xp = namespace(value)
         return like(xp.astype(value, xp.float32, copy=False), self.held.logits)
 
+    def changing(self) -> dict[str, Array]:
+        """Every array that a step changes."""
+        states = {f"state {name}": part for name, part in self.state.items()}
+        return self.held._asdict() | {"stale": self.stale} | states
+
     def gflops(self) -> np.ndarray:
         """The cost of each episode's passes so far."""
         return np.array([self.observer.gflops(counts) for counts in self.passes])

@@ -1,17 +1,51 @@
 """Runs an observer's `encode` on the glimpses that aren't cached, in the context of their openings if it has one."""
 
+import sys
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from ave_env.geometry import Layout
-from ave_env.observers.encodings import Encodings
-from ave_env.observers.frozen import call_frozen
-from ave_env.observers.step import Step, Uncut, as_it_takes
+from ave_env.observers.step import Step, Uncut, as_it_takes, call_frozen
 from ave_env.support import Array, copied, like, namespace
 
+DEFAULT_ENCODING_BYTES = 2**30
+ENTRY_BYTES = 1000
+"""About what Python spends on an entry and its key, beside its array."""
 CONTEXT_SHARE = 0.25
 """Of the bytes. A context is far larger than a glimpse's encoding, and in one cache it would push those out."""
+
+
+class Encodings:
+    """Arrays by key. Past `max_bytes`, the least recently used go."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self._kept: LRUCache[Hashable, Any] = LRUCache(max_bytes, _size)
+
+    @property
+    def bytes(self) -> float:
+        return self._kept.currsize
+
+    def get(self, keys: Sequence[Hashable], encode: Callable[[np.ndarray], Sequence[Any]]) -> list[Any]:
+        """An array for each key. `encode` is asked for the places of those that are missing, twins only once."""
+        found = {key: self._kept.get(key) for key in keys}
+        missing = {key: place for place, key in enumerate(keys) if found[key] is None}
+        if missing:
+            for key, value in zip(missing, encode(np.array(list(missing.values()))), strict=True):
+                found[key] = value
+                self.put(key, value)
+        return [found[key] for key in keys]
+
+    def put(self, key: Hashable, value: Any) -> None:
+        if _size(value) <= self.max_bytes:
+            self._kept[key] = value
+
+
+def _size(value: Any) -> int:
+    return ENTRY_BYTES + (value.nbytes if hasattr(value, "nbytes") else sys.getsizeof(value))
 
 
 class Encoder:

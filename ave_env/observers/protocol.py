@@ -1,14 +1,14 @@
 """What the environment needs of an observer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 
 from ave_env.geometry import USUAL
 from ave_env.scenes import Seen
-from ave_env.support import Array
+from ave_env.support import Array, AVEError
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,10 @@ class ObserverSpec:
     """The opening is this many patches wide, unless the user says otherwise. None means as wide as a glimpse."""
     seen: Seen = field(default_factory=Seen, compare=False, repr=False)
     """The scenes that it was trained on."""
+    belief: Literal["logits", "boxes", "text"] = "logits"
+    """What it answers with. A policy's name, such as `greedy`, means the policy for that kind of belief."""
+    squashes: bool = False
+    """Whether it takes every view as a square of `glimpse_grid` patches a side. Otherwise a view keeps its shape."""
 
     @property
     def logits_shape(self) -> tuple[int, ...]:
@@ -54,7 +58,7 @@ class Belief(NamedTuple):
     """An observer's answer. Only the logits are always needed."""
 
     logits: Array
-    """(B, C), or (B, *belief_shape)."""
+    """(B, C), or (B, *belief_shape). From an observer that reads views, an object (B,) of boxes or text."""
     summary: Array | None = None
     """(B, D): features of the whole episode."""
     tokens: Array | None = None
@@ -120,12 +124,60 @@ class StatefulObserver(Protocol):
         ...
 
 
-AnyObserver = Observer | StatefulObserver
-MEMBERS = "`spec`, `gflops`, and either `observe` or `initial_state` and `update`"
+def _no_picture() -> np.ndarray:
+    raise AVEError("This step sensed nothing, so it has no picture.")
+
+
+@dataclass(eq=False)
+class View:
+    """One step's patches, as one picture."""
+
+    rectangle: np.ndarray | None
+    """Its x, y, width and height, as fractions of the scene's longer side. None for a step that sensed nothing."""
+    tokens: int
+    """What it cost."""
+    words: Any = None
+    """What the policy said with this step, such as a tool call."""
+    picture: Callable[[], np.ndarray] = _no_picture
+    """Cuts its uint8 pixels (H, W, 3) from the scene."""
+    key: Hashable = None
+    """The same for views that show the same pixels."""
+    code: Any = None
+    """What `encode_views` made of it."""
+
+
+@runtime_checkable
+class ViewObserver(Protocol):
+    """Frozen and batched. It reads pictures, as a detector or a vision-language model does.
+
+    A token is `spec.patch_size` pixels wide, and its usual view is `spec.glimpse_grid` tokens wide.
+    """
+
+    spec: ObserverSpec
+    """Its name, the size of its views, and the kind of its `belief`."""
+
+    def encode_views(self, pictures: Sequence[np.ndarray]) -> Sequence[Any]:
+        """A code for each uint8 picture (H, W, 3), from that alone. The core keeps it, so a view is encoded once."""
+        ...
+
+    def believe(self, views: Sequence[Sequence[View]], goals: Any) -> tuple[Sequence[Any], np.ndarray]:
+        """Each episode's belief from all its views so far, of which there may be none, and the GFLOPs (B,) of this.
+
+        It is called only when something reads the belief. `goals` are in words, or None if the task has none.
+        """
+        ...
+
+    def gflops(self, counts: np.ndarray) -> np.ndarray:
+        """The cost of encoding views of these numbers of tokens, or NaN if that can't be known."""
+        ...
+
+
+AnyObserver = Observer | StatefulObserver | ViewObserver
+MEMBERS = "`spec`, `gflops`, and either `observe`, or `initial_state` and `update`, or `encode_views` and `believe`"
 
 
 def is_observer(thing: object) -> bool:
-    return isinstance(thing, Observer | StatefulObserver)
+    return isinstance(thing, AnyObserver)
 
 
 def keeps_state(observer: object) -> TypeGuard[StatefulObserver]:

@@ -1,24 +1,51 @@
-"""From whatever a user passes as `model` to an observer."""
+"""From whatever a user passes as `model` to an observer, and the one observer that needs no network."""
 
 import os
-from importlib import import_module
-from pathlib import Path
+import pkgutil
 from typing import Any
 
-from ave_env.observers.painter import Painter
-from ave_env.observers.protocol import MEMBERS, AnyObserver, is_observer
-from ave_env.support import AVEError
+import numpy as np
+
+from ave_env.observers.protocol import MEMBERS, AnyObserver, Belief, ObserverSpec, is_observer
+from ave_env.sensor import paint
+from ave_env.support import Array, AVEError, built_in_name, namespace
+
+USUAL_LOADER = "elastic_model:load_observer"
+"""Imported by name, as that package is built on this one and loads torch."""
+PAINTED_SIZE = 224
+
+
+class Painter:
+    """Believes that the scene is what has been seen, sharp over blurry, and grey elsewhere. It has no weights."""
+
+    spec = ObserverSpec("painter", (), fingerprint="painter-v1", belief_shape=(PAINTED_SIZE, PAINTED_SIZE, 3))
+    precision = "float32"
+    takes_layouts_on_cpu = True
+
+    def observe(self, patches: Array, boxes: Array, mask: Array, *, tokens: bool = False) -> Belief:
+        canvas = paint(patches, boxes, mask, PAINTED_SIZE)
+        xp = namespace(canvas)
+        return Belief(xp.astype(canvas, xp.float32) / 255)
+
+    def gflops(self, counts: np.ndarray) -> np.ndarray:
+        """Painting is resampling, which is the sensor's kind of work, and that is never charged."""
+        return np.zeros(np.shape(counts))
 
 
 def weightless_observer(name: str | os.PathLike) -> AnyObserver | None:
-    """The observer of this name that needs no network, unless the user has a path so named."""
-    return Painter() if name == Painter.spec.name and not Path(name).exists() else None
+    """The observer of this name that needs no network, if there is one."""
+    return Painter() if built_in_name("model", name, [Painter.spec.name]) == Painter.spec.name else None
 
 
-def resolve_observer(model: Any, device: str = "cpu", precision: str = "float32") -> AnyObserver:
+def resolve_observer(
+    model: Any, device: str = "cpu", precision: str = "float32", loader: str = USUAL_LOADER
+) -> AnyObserver:
+    """`loader` is a task's. One of its own is handed whatever isn't an observer already, such as a function."""
     if is_observer(model):
         return model() if isinstance(model, type) else model
-    if not isinstance(model, str | os.PathLike):
-        raise AVEError(f"model must be a name, a path, None, or an observer with {MEMBERS}, not {model!r}.")
-    # Imported by name, as that package is built on this one and loads torch.
-    return weightless_observer(model) or import_module("elastic_model").load_observer(model, device, precision)
+    if loader == USUAL_LOADER:
+        if not isinstance(model, str | os.PathLike):
+            raise AVEError(f"model must be a name, a path, None, or an observer with {MEMBERS}, not {model!r}.")
+        if weightless := weightless_observer(model):
+            return weightless
+    return pkgutil.resolve_name(loader)(model, device, precision)

@@ -1,5 +1,6 @@
-"""What one call hands to an observer."""
+"""What one call hands to an observer, and how that call is made."""
 
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ave_env.geometry import Layout
-from ave_env.support import Array, like
+from ave_env.support import Array, like, on_device
 
 
 @dataclass(eq=False)
@@ -46,3 +47,26 @@ def as_it_takes(observer: Any, step: Step) -> Step:
     if getattr(observer, "takes_layouts_on_cpu", False):
         return step
     return Step(step.patches, like(step.boxes, step.patches), like(step.mask, step.patches))
+
+
+def call_frozen(observer: Any, method: str, *arguments: Any, **keywords: Any) -> Any:
+    """Call a method with no gradients. A torch module runs in eval mode, and gets arrays on its own device."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return getattr(observer, method)(*arguments, **keywords)
+    training = []
+    if isinstance(observer, torch.nn.Module):
+        weights = next(observer.parameters(), None)
+        arguments = tuple(_beside(weights, value) if hasattr(value, "shape") else value for value in arguments)
+        training = [module for module in observer.modules() if module.training]
+        observer.eval()
+    try:
+        with torch.no_grad():
+            return getattr(observer, method)(*arguments, **keywords)
+    finally:
+        for module in training:
+            module.training = True
+
+
+def _beside(weights: Array | None, values: Array) -> Array:
+    return on_device(values, str(getattr(values if weights is None else weights, "device", "cpu")))

@@ -6,8 +6,19 @@ half-pixel centres and no antialiasing. `area` widens it to the output pixel's w
 """
 
 from ave_env.sensor.canvas import UNSEEN, Canvases, paint
-from ave_env.sensor.cutting import RESAMPLINGS, sense_into, sense_layout
+from ave_env.sensor.cutting import RESAMPLINGS, cut_view, scene_size, sense_into, sense_layout
 from ave_env.sensor.differentiable import sense
 from ave_env.sensor.sharpness import mark_seen
 
-__all__ = ["RESAMPLINGS", "UNSEEN", "Canvases", "mark_seen", "paint", "sense", "sense_into", "sense_layout"]
+__all__ = [
+    "RESAMPLINGS",
+    "UNSEEN",
+    "Canvases",
+    "cut_view",
+    "mark_seen",
+    "paint",
+    "scene_size",
+    "sense",
+    "sense_into",
+    "sense_layout",
+]

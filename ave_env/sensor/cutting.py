@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ave_env.geometry import Layout
-from ave_env.scenes import SceneBatch
+from ave_env.scenes import Crop, LargeScene, Scene, SceneBatch
 from ave_env.support import Array, like, namespace, require_choice, to_numpy
 
 RESAMPLINGS = ("area", "bilinear")
@@ -82,3 +82,25 @@ def sense_layout(scenes: SceneBatch, layout: Layout, patch_size: int = 16, resam
     patches = xp.zeros(shape, dtype=cut.dtype, device=cut.device)
     patches[tuple(like(axis, cut) for axis in layout.mask.nonzero())] = cut
     return patches
+
+
+def scene_size(scene: Scene) -> tuple[int, int]:
+    """Its width and height, in the pixels that the sensor can reach."""
+    if isinstance(scene, LargeScene):
+        return round(scene.side * scene.extent[0]), round(scene.side * scene.extent[1])
+    height, width = scene.picture.shape[:2]
+    return width, height
+
+
+def cut_view(scene: Scene, rectangle: np.ndarray, height: int, width: int) -> np.ndarray:
+    """A rectangle of the scene as one uint8 picture. It is resampled whole, so that no seam shows between patches."""
+    from PIL import Image
+
+    part = Crop(*rectangle.tolist())
+    if isinstance(scene, LargeScene):
+        own_width, own_height = np.maximum(np.rint(rectangle[2:] / scene.extent * scene_size(scene)), 1).astype(int)
+        # Twice the size is read where there is that much, so that neither axis of a squashed view is blurred.
+        pixels = scene.view(part, min(own_height, 2 * height), min(own_width, 2 * width))
+    else:
+        pixels = part.pixels(to_numpy(scene.pixels))
+    return np.array(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC))

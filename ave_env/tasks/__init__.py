@@ -5,9 +5,8 @@ from ave_env.tasks.labels import ClassMap, Labels
 from ave_env.tasks.mapping import USUAL_MAPPER
 from ave_env.tasks.naming import NamingClasses
 from ave_env.tasks.resolving import classification, is_built_in, resolve_task
-from ave_env.tasks.scoring import outcomes_of
 from ave_env.tasks.statistics import Estimate, Score
-from ave_env.tasks.task import Sensed, Task
+from ave_env.tasks.task import Sensed, Task, outcomes_of
 
 __all__ = [
     "TOP",

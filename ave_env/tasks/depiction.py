@@ -35,6 +35,12 @@ class Depiction(NamedTuple):
     """The scene's objects to outline, where that is not all of them."""
     belief_scale: tuple[tuple[int, int, int], str] | None = None
     """If the belief's layer is a tint: its colour, and what full strength stands for."""
+    boxes: np.ndarray | None = None
+    """The belief's own (K, 5): x, y, width, height and confidence."""
+    labels: Sequence[str] = ()
+    """A name for each of those."""
+    text: Sequence[str] = ()
+    """Lines of plain text, such as a model's replies."""
 
 
 def layer(colours: np.ndarray | Sequence[int], opacity: np.ndarray) -> np.ndarray:

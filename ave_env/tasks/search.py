@@ -99,6 +99,9 @@ class Search(MappingClasses):
     def _targets(self, scene: Scene, goal: int) -> np.ndarray:
         return self._of_class(scene.objects, goal)
 
+    def targets(self, scene: Scene, goal: int) -> np.ndarray:
+        return self._targets(scene, goal)[:, :4]
+
     def truth(self, scene: Scene, goal: int) -> np.ndarray:
         """The cells of the goal's boxes and crowds. Each box has one at least, so that every episode can be won."""
         size = len(self._middles)

@@ -324,7 +324,7 @@ def test_settings_from_another_observer_are_refused_by_both_names(wide):
     policy.env_settings = settings_of(
         gym.make("ave_env:AVE/Search-v0", data=Blobs(2), model=ColourMapper(), observation="map")
     )
-    with pytest.raises(AVEError, match="model=colour mapper, and this comparison has in context"):
+    with pytest.raises(AVEError, match="with the model colour mapper, not with in context"):
         rollout_of(wide, copy.deepcopy(policy))
 
 

@@ -9,8 +9,8 @@ from ave_env import Layout, Perturbation, action_to_glimpse, glimpse_to_action
 from ave_env.geometry.actions import Geometry
 from ave_env.geometry.boxes import centres, unit_grid
 from ave_env.geometry.layouts import central_layout, edge_layout, edge_map, grid_layout
+from ave_env.scenes import load_scene
 from ave_env.scenes.generators.samples import Samples
-from ave_env.scenes.loaded.loading import load_scene
 
 GRID = Layout.repeat(unit_grid(14), 50)
 

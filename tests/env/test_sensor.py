@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ave_env.geometry.boxes import Layout, unit_grid
 from ave_env.geometry.layouts import random_patches
-from ave_env.scenes.loaded.batch import SceneBatch
+from ave_env.scenes import SceneBatch
 from ave_env.sensor.canvas import paint
 from ave_env.sensor.cutting import RESAMPLINGS, sense_layout
 from ave_env.support.arrays import on_device

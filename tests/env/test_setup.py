@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from ave_env import AVEError, Geometry, Needle, SceneSource, action_to_glimpse, glimpse_to_action, open_scenes
 from ave_env.episodes.setup import Setup
+from ave_env.scenes import load_scene
 from ave_env.scenes.derived import RandomCrops, Subset, sample
-from ave_env.scenes.loaded.loading import load_scene
 from blobs import Blobs, ColourMapper
 from helpers import assert_same, noise
 

@@ -1,12 +1,13 @@
 """The protocol of a policy, and the policies that need neither tuning nor training."""
 
 from ave_agents.policies.controls import Shuffled, StopWhenSure
-from ave_agents.policies.greedy import Greedy, Seek, opening_tokens
+from ave_agents.policies.game import Briefing, Game
+from ave_agents.policies.greedy import Greedy, Seek
 from ave_agents.policies.heuristics import Attention, Central, Edge, Grid, Random
-from ave_agents.policies.map_oracle import USUAL_CANDIDATES, MapOracle
 from ave_agents.policies.moves import Move, checked, in_steps
-from ave_agents.policies.oracle import Oracle
-from ave_agents.policies.policy import Briefing, Game, Planner, Policy, model_of, seen_by
+from ave_agents.policies.oracle import USUAL_CANDIDATES, MapOracle, Oracle
+from ave_agents.policies.policy import Planner, Policy, model_of, seen_by
+from ave_env.episodes import trimmed_tokens as opening_tokens
 
 __all__ = [
     "USUAL_CANDIDATES",

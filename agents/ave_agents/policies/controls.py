@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from ave_agents.policies.game import Game
 from ave_agents.policies.moves import Move
-from ave_agents.policies.policy import Game, Policy, model_of, seen_by
+from ave_agents.policies.policy import Policy, model_of, seen_by
 from ave_env.support import AVEError, digest, require_between
 
 
@@ -47,7 +48,7 @@ class StopWhenSure(Wrapper):
         self.gets_observations = policy.gets_observations
 
     def choose_steps(self, game: Game) -> Iterator[Move]:
-        if game.briefing.opening_tokens > game.briefing.glimpse_grid**2:  # A wide opening may be enough.
+        if game.briefing.opening_tokens:  # The opening may be enough.
             yield Move.stop(game.confidence() >= self.threshold)
         for move in self.policy.choose_steps(game):
             yield move

@@ -1,23 +1,12 @@
 """A policy that follows the belief's map."""
 
-import math
-from collections.abc import Iterator
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from ave_agents.policies.moves import Move
-from ave_agents.policies.policy import Briefing, Game, Policy
-from ave_env.geometry import (
-    MAX_BUDGET,
-    Extent,
-    glimpse_to_action,
-    grid_layout,
-    level_cover,
-    pyramid_cells,
-    useful_levels,
-)
+from ave_agents.policies.game import Briefing
+from ave_agents.policies.policy import Policy
+from ave_env.geometry import glimpse_to_action, level_cover, pyramid_cells, useful_levels
 from ave_env.support import require_between, require_count
 
 SEEKING_POWER = -1.0
@@ -48,31 +37,18 @@ class Greedy(Policy):
 
 
 class Seek(Greedy):
-    """As `greedy`, after an opening of its own that spends no token outside a scene that keeps its shape."""
-
-    env_settings = MappingProxyType({"opening": False})
+    """As `greedy`, after an opening that spends no token outside a scene that keeps its shape."""
 
     def __init__(self, across: int = 24, power: float = SEEKING_POWER) -> None:
         """The opening is `across` patches along the scene's longer side, or as many as the budget allows."""
         super().__init__(power)
-        require_count("seek's across", across, high=math.isqrt(MAX_BUDGET))
+        require_count("seek's across", across, high=64)
         self.across = across
+        self.env_settings = {"opening": True, "opening_grid": across, "opening_trimmed": True}
 
     @property
     def fingerprint(self) -> str:  # type: ignore[override]
         return f"seek {self.across} {self.power:g}"
-
-    def choose_steps(self, game: Game) -> Iterator[Move]:
-        def opening(extent: Extent) -> np.ndarray:
-            return grid_layout(min(game.briefing.budget, opening_tokens(self.across, extent)), extent)
-
-        yield Move(game.briefing.layout(opening))
-        yield from super().choose_steps(game)
-
-
-def opening_tokens(across: int, extent: Extent) -> int:
-    """Of the opening of `Seek`."""
-    return across * max(1, math.ceil(across * min(extent) - 1e-6))
 
 
 def cell_gains(

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ave_agents.policies.policy import Briefing, Planner, Policy
+from ave_agents.policies.game import Briefing
+from ave_agents.policies.policy import Planner, Policy
 from ave_env.geometry import (
     Layout,
     central_layout,

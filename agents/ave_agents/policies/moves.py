@@ -14,6 +14,8 @@ class Move(NamedTuple):
     layout: Layout
     last: np.ndarray | bool = False
     """Which episodes end after it."""
+    words: np.ndarray | None = None
+    """An object (B,) that the policy says with it, such as a tool call, for an observer that reads views."""
 
     @classmethod
     def stop(cls, which: np.ndarray) -> "Move":

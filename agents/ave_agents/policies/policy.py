@@ -1,81 +1,18 @@
 """The protocol of a policy."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from os import PathLike
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from ave_agents.policies.game import Briefing, Game
 from ave_agents.policies.moves import Move, checked, in_steps
-from ave_env.geometry import SQUARE, USUAL, Extent, Geometry, Layout, glimpse_to_action
-from ave_env.observers import AnyObserver, Belief
+from ave_env.geometry import Layout, glimpse_to_action
+from ave_env.observers import AnyObserver
 from ave_env.scenes import Seen
-
-
-@dataclass(frozen=True)
-class Briefing:
-    """What a policy is told before a batch of episodes. `scenes`, `truth` and the probes are for privileged ones."""
-
-    count: int
-    """The number of episodes."""
-    budget: int
-    """The tokens that each may spend."""
-    glimpse_grid: int
-    """A glimpse is this many patches wide."""
-    rngs: Sequence[np.random.Generator]
-    """One for each episode, seeded by the run and the scene, so that batching changes nothing."""
-    scenes: Sequence[np.ndarray] | None = None
-    """uint8 pixels (H, W, 3), which stand for the unit square. Of a very large scene, an overview."""
-    truth: Callable[[], np.ndarray] | None = None
-    """Gives the task's truth for each episode."""
-    probe: Callable[[Layout], np.ndarray] | None = None
-    """The log-likelihood of the truth (B,), were a layout sensed. It costs GFLOPs but no tokens."""
-    geometry: Geometry = USUAL
-    """The zoom limit and the scenes' shapes, for `glimpse_to_action`."""
-    goals: np.ndarray | None = None
-    """Each episode's, if the task has any."""
-    belief: Callable[[], np.ndarray] | None = None
-    """The current belief (B, ...), as the task reads it. Any pass of the observer that it needs is charged."""
-    observe: Callable[[Any, Any, Any], Belief] | None = None
-    """Runs the observer once on `patches`, `boxes` and a `mask`, such as some of those sensed. The pass is charged.
-    A planner has sensed nothing, and so gets neither of these two."""
-    goal_names: Sequence[str] | None = None
-    """The words that `goals` index."""
-    opening_tokens: int = 0
-    """What the opening has already spent of the budget; 0 if the episodes have none."""
-    probe_next: Callable[[Sequence[Layout]], np.ndarray] | None = None
-    """As `probe`, for K candidates for the next step, each tried from the present state: (K, B)."""
-
-    def __deepcopy__(self, memo: object) -> "Briefing":
-        return self  # A policy keeps its last one, whose functions lead to the whole referee.
-
-    def layout(self, for_extent: Callable[[Extent], np.ndarray]) -> Layout:
-        """The boxes (T, 3) that a function gives for a scene's extent, for each episode."""
-        if self.geometry.square:
-            return Layout.repeat(for_extent(SQUARE), self.count)
-        return Layout.stack([for_extent(extent) for extent in self.geometry.extents(self.count).tolist()])
-
-
-class Game(Protocol):
-    """A batch of episodes in play, as `Policy.choose_steps` has it."""
-
-    briefing: Briefing
-
-    def observation(self) -> Any: ...
-
-    def glimpses(self, actions: Any, who: str) -> Move:
-        """The step that these actions ask for."""
-
-    def charge(self, gflops: np.ndarray | float) -> None:
-        """Add a policy's own cost to the episodes that are still going."""
-
-    def confidence(self) -> np.ndarray:
-        """The observer's (B,), in its present answer."""
-
-    def moves_on_partners(self, policy: "Policy") -> list[Move]:
-        """For each episode, the moves that a policy makes on another scene."""
 
 
 class Policy:
@@ -124,7 +61,7 @@ class Policy:
     def choose_steps(self, game: Game) -> Iterator[Move]:
         """The one call by which any policy is played. Each move is sensed before the next is asked for."""
         self.begin(game.briefing)
-        while True:
+        while not game.done.all():
             actions = self.act(game.observation())
             game.charge(self.gflops)
             yield game.glimpses(actions, type(self).__name__)

@@ -1,16 +1,35 @@
 """The one way that a policy is played and scored."""
 
-from ave_agents.referee.declared import conditions, settings_of, stepping_rules, unknown_wrapper
+from ave_agents.referee.needs import (
+    ModelId,
+    require_suited,
+    rules_for,
+    settings_of,
+    step_tokens,
+    stepping_rules,
+    unknown_wrapper,
+)
 from ave_agents.referee.referee import Referee
 from ave_agents.referee.rollout import Rollout, play_out, split_steps
 
 __all__ = [
+    "ModelId",
     "Referee",
     "Rollout",
     "conditions",
     "play_out",
+    "require_suited",
+    "rules_for",
     "settings_of",
     "split_steps",
+    "step_tokens",
     "stepping_rules",
     "unknown_wrapper",
 ]
+
+
+def conditions(policy, setup, budget, **asked):  # type: ignore[no-untyped-def]
+    from types import SimpleNamespace
+
+    rules = rules_for(policy, setup, budget, **asked)
+    return SimpleNamespace(rules=rules, most_steps=rules.budget // step_tokens(policy, rules))

@@ -6,7 +6,7 @@ import numpy as np
 
 from ave_agents.policies import Move
 from ave_env.episodes import Setup
-from ave_env.geometry import Geometry, Layout, carried
+from ave_env.geometry import Geometry, Layout, carried, rectangle_around, view_layout
 from ave_env.scenes import BrokenSceneError
 from ave_env.support import AVEError
 
@@ -29,13 +29,30 @@ def partner_of(setup: Setup, index: int) -> int:
     raise AVEError("shuffled needs at least two scenes that offer an episode, to swap their boxes.")
 
 
-def handed_over(move: Move, rows: list[int], glimpse_tokens: int, there: Geometry, here: Geometry) -> Move:
-    """These rows of a move, with each glimpse where the same action puts it on a scene of another shape."""
+def handed_over(
+    move: Move, rows: list[int], glimpse_tokens: int, there: Geometry, here: Geometry, setup: Setup
+) -> Move:
+    """These rows of a move, with each glimpse where the same action puts it on a scene of another shape.
+
+    Its words are left behind, as they are about another episode.
+    """
     count = len(move.layout.mask)
-    boxes = move.layout.boxes[rows]
+    layout = Layout(move.layout.boxes[rows], move.layout.mask[rows])
     if not (there.square and here.square):
-        boxes = carried(boxes, glimpse_tokens, there.extents(count)[rows], here.extents(len(rows)))
-    return Move(Layout(boxes, move.layout.mask[rows]), np.broadcast_to(move.last, count)[rows])
+        extents = there.extents(count)[rows], here.extents(len(rows))
+        if setup.reads_views:
+            each = zip(*layout, *extents, strict=True)
+            layout = Layout.stack([_view_carried(boxes[mask], old, new, setup) for boxes, mask, old, new in each])
+        else:
+            layout = layout._replace(boxes=carried(layout.boxes, glimpse_tokens, *extents))
+    return Move(layout, np.broadcast_to(move.last, count)[rows])
+
+
+def _view_carried(boxes: np.ndarray, old: np.ndarray, new: np.ndarray, setup: Setup) -> np.ndarray:
+    """The view of the same share of another scene's width and height."""
+    if not len(boxes) or np.array_equal(old, new):
+        return boxes
+    return view_layout(rectangle_around(boxes, old) * np.tile(new / old, 2), len(boxes), setup.spec.squashes)
 
 
 def _offers_an_episode(setup: Setup, index: int) -> bool:

@@ -1,7 +1,6 @@
 """Plays any policy on a batch of scenes, under one token count and with no leaks."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -10,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from ave_agents.policies import Briefing, Move, Policy, checked, in_steps
-from ave_agents.referee.declared import Conditions, conditions
-from ave_agents.referee.game import RefereedGame
+from ave_agents.policies import Briefing, Game, Move, Policy, checked, in_steps
+from ave_agents.referee.needs import pyramid_of, rules_for, step_tokens
 from ave_agents.referee.partners import handed_over, partner_of
-from ave_agents.referee.rollout import Rollout, Taken, play_out, split_steps
+from ave_agents.referee.rollout import Rollout, play_out, split_steps
 from ave_env.episodes import Episodes, Rules, Setup, observation_space
-from ave_env.geometry import MAX_BUDGET, Layout, Perturbation
+from ave_env.geometry import MAX_PATCHES, Layout, Perturbation
+from ave_env.observers import Beliefs
 from ave_env.scenes import Scene
+from ave_env.sensor import scene_size
 from ave_env.support import first_draws, fresh_copy, to_numpy
-from ave_env.tasks import outcomes_of
+from ave_env.tasks import Sensed, outcomes_of
 
 
 class Referee:
@@ -58,7 +58,7 @@ class Referee:
         slot_of = dict(zip(indices.tolist(), self._slots.tolist(), strict=True))
         self.geometry = setup.geometry_of(np.array([slot_of[scene.index] for scene in self.scenes], np.int64))
         self._truth: np.ndarray | None = None
-        self._answers: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+        self._answers: dict[Any, tuple[Any, ...]] = {}
         # By identity, as a dataclass has no hash. Holding the policy keeps its identity from being reused.
         self._played: dict[tuple[int, int], tuple[Policy, Rollout]] = {}
 
@@ -75,14 +75,20 @@ class Referee:
 
     def outcomes(self, rollout: Rollout) -> dict[str, np.ndarray]:
         """The task's outcomes of these episodes, with their costs."""
-        scored = outcomes_of(self.setup.task, rollout.belief, self.truth(), self.scenes, self.goals)
-        return scored | {"tokens": rollout.tokens, "gflops": rollout.gflops, "too_close": rollout.too_close}
+        task = self.setup.task
+        path = Sensed(*rollout.layout, self.goals, self.geometry, rollout.steps)
+        scored = outcomes_of(task, rollout.belief, self.truth(), self.scenes, self.goals)
+        scored |= task.tally_path(path, self.truth(), self.scenes)
+        return scored | self._sensing_costs(rollout.tokens) | {"gflops": rollout.gflops, "too_close": rollout.too_close}
+
+    def _sensing_costs(self, tokens: np.ndarray) -> dict[str, np.ndarray]:
+        return {"tokens": tokens, "pixels": tokens * self.setup.spec.patch_size**2}
 
     def play(self, policy: Policy, budget: int) -> Rollout:
         """A policy is played once at each budget, however often that is asked for."""
         if (key := (id(policy), budget)) not in self._played:
             with self._game(policy, budget) as (episodes, game):
-                rollout = self._rollout(episodes, play_out(episodes, policy.choose_steps(game)), share=True)
+                rollout = self._rollout(episodes, policy.choose_steps(game), share=True)
             self._played[key] = policy, rollout._replace(gflops=rollout.gflops + game.costs)
         return self._played[key][1]
 
@@ -97,8 +103,8 @@ class Referee:
     def sense_moves(self, moves: Sequence[Move], noise: Perturbation | None = None, share: bool = False) -> Rollout:
         """With `share`, the answer is kept for whoever senses the same patches."""
         tokens = np.sum([move.layout.mask.sum(1) for move in moves], axis=0)
-        with self._episodes(_unobserved(int(tokens.max())), noise) as episodes:
-            return self._rollout(episodes, play_out(episodes, moves), share)
+        with self._episodes(_unobserved(Rules(max(1, int(tokens.max())), 1, noise=noise))) as episodes:
+            return self._rollout(episodes, moves, share)
 
     def trace(self, rollout: Rollout) -> dict[str, np.ndarray]:
         """The outcomes after each step of each episode, with its `place` in the batch, `step`, `boxes` and `belief`.
@@ -118,86 +124,109 @@ class Referee:
                 record = outcomes_of(self.setup.task, belief, self.truth()[rows], scenes, self.goals[rows])
                 record |= {"place": rows, "step": np.full(len(rows), step + 1), "belief": belief}
                 record["boxes"] = np.pad(layout.boxes[rows], ((0, 0), (0, widest - layout.mask.shape[1]), (0, 0)))
-                record["tokens"] = ((rollout.steps >= 0) & (rollout.steps <= step)).sum(1)[rows]
+                record |= self._sensing_costs(((rollout.steps >= 0) & (rollout.steps <= step)).sum(1)[rows])
                 records.append(record)
 
-        with self._episodes(_unobserved(int(rollout.tokens.max()))) as episodes:
+        with self._episodes(_unobserved(Rules(max(1, int(rollout.tokens.max())), 1))) as episodes:
             moves = recorded(episodes)
             play_out(episodes, moves)
             next(moves, None)  # The loop leaves at the last step, which is still to be recorded.
         return {name: np.concatenate([record[name] for record in records]) for name in records[0]}
 
-    def _rollout(self, episodes: Episodes, taken: Taken, share: bool) -> Rollout:
-        """Policies often coincide, as CENTRAL and GRID do, and then one pass of the observer serves both."""
-        assert episodes.beliefs
-        share = share and not any(episodes.beliefs.passes)
-        key = taken.layout.boxes.tobytes(), taken.layout.mask.tobytes(), episodes.beliefs.with_tokens
-        answer = self._answers.get(key) if share else None
-        if answer is None:
-            belief, summary = (None if part is None else to_numpy(part) for part in episodes.belief()[:2])
-            answer = belief, summary, episodes.beliefs.gflops()
-        if share:
-            self._answers[key] = answer
-        belief, summary, gflops = answer
+    def _rollout(self, episodes: Episodes, moves: Iterable[Move], share: bool) -> Rollout:
+        taken: list[Move] = []
+        path = play_out(episodes, moves, taken)
+        belief, summary, gflops = self._answer(episodes, path, share)
         too_close = np.zeros(self.count, bool)
-        for (boxes, mask), _ in taken.moves:
-            too_close |= (self.geometry.too_close(boxes[..., 2]) & mask).any(1)
-        return Rollout(taken.layout, taken.steps, belief, summary, episodes.spent, gflops, too_close)
+        for move in taken:
+            too_close |= (self.geometry.too_close(move.layout.boxes[..., 2]) & move.layout.mask).any(1)
+        assert path.steps is not None
+        return Rollout(path.layout, path.steps, belief, summary, episodes.spent, gflops, too_close, taken)
 
-    def _conditions(self, policy: Policy, budget: int) -> Conditions:
-        return conditions(policy, self.setup, budget, self.glimpse_grid, self.noise, self.opening_grid)
+    def _answer(self, episodes: Episodes, path: Sensed, share: bool) -> tuple[Any, ...]:
+        """Policies often coincide, as CENTRAL and GRID do, and then one pass of the observer serves both."""
+        beliefs = episodes.beliefs
+        assert beliefs
+        key = None
+        if share and isinstance(beliefs, Beliefs) and not any(beliefs.passes):
+            key = path.boxes.tobytes(), path.mask.tobytes(), beliefs.with_tokens
+        if key in self._answers:
+            return self._answers[key]
+        belief, summary = (None if part is None else to_numpy(part) for part in episodes.belief()[:2])
+        answer = belief, summary, beliefs.gflops()
+        if key:
+            self._answers[key] = answer
+        return answer
+
+    def rules(self, policy: Policy, budget: int) -> Rules:
+        return rules_for(policy, self.setup, budget, self.glimpse_grid, self.noise, self.opening_grid)
 
     @contextmanager
-    def _game(self, policy: Policy, budget: int) -> Iterator[tuple[Episodes, RefereedGame]]:
-        own = self._conditions(policy, budget)
-        rules = own.rules if policy.gets_observations else _unobserved(budget, math.isqrt(own.opening_tokens))
-        with self._episodes(rules, own.noise) as episodes:
+    def _game(self, policy: Policy, budget: int) -> Iterator[tuple[Episodes, Game]]:
+        rules = self.rules(policy, budget)
+        with self._episodes(rules if policy.gets_observations else _unobserved(rules)) as episodes:
             if policy.gets_observations:
                 observation_space(episodes)  # refuses an observation that this observer can't give
-            game = RefereedGame(episodes, self._briefing(own), own.cells, partial(self._moves_on_partners, budget))
+            cells = pyramid_of(rules, self.setup)
+            game = Game(episodes, self._briefing(rules), cells, partial(self._moves_on_partners, budget))
             if policy.privileged:
-                game.briefing = self._privileged(game, own)
+                game.briefing = self._privileged(game, rules, step_tokens(policy, rules))
             yield episodes, game
 
-    def _briefing(self, own: Conditions) -> Briefing:
+    def _briefing(self, rules: Rules) -> Briefing:
         """Whatever can be written to is a copy, so that no policy changes what its rivals get."""
         # Seeded through a draw, as a generator's seed can be read back, and an index often tells the class.
         episodes = zip(self.indices.tolist(), self.goals.tolist(), strict=True)
         seeds = (np.random.SeedSequence([self.seed, *episode]).generate_state(4) for episode in episodes)
-        goal_names = self.setup.task.goal_names
+        task = self.setup.task
+        texts = task.goal_texts(self.scenes, self.goals)
         return Briefing(
             self.count,
-            own.rules.budget,
-            own.rules.glimpse_grid,
+            rules.budget,
+            rules.glimpse_grid,
             [*map(np.random.default_rng, seeds)],
             geometry=deepcopy(self.geometry),
-            goals=None if goal_names is None else self.goals.copy(),
-            goal_names=None if goal_names is None else tuple(goal_names),
-            opening_tokens=own.opening_tokens,
+            goals=None if task.goal_names is None else self.goals.copy(),
+            goal_names=None if task.goal_names is None else tuple(task.goal_names),
+            opening_tokens=rules.spent_at_start,
+            spec=self.setup.spec,
+            # Only where views are cut in pixels, as the size of a cropped photograph could tell its class.
+            sizes=np.array([*map(scene_size, self.scenes)]) if self.setup.reads_views else None,
+            goal_texts=None if texts is None else tuple(texts),
         )
 
-    def _privileged(self, game: RefereedGame, own: Conditions) -> Briefing:
-        log_likelihood = self.setup.task.log_likelihood
+    def _privileged(self, game: Game, rules: Rules, tokens_in_a_step: int) -> Briefing:
+        task = self.setup.task
 
         def probe(layout: Layout) -> np.ndarray:
-            layout = checked(layout, self.count, MAX_BUDGET, "A probe")
-            rollout = self.sense_moves(in_steps(layout, own.step_tokens, own.opening_tokens), own.noise)
+            layout = checked(layout, self.count, max(rules.budget, MAX_PATCHES), "A probe")
+            at_once = tokens_in_a_step == rules.budget
+            moves = in_steps(layout, None if at_once else tokens_in_a_step, rules.spent_at_start)
+            rollout = self.sense_moves(moves, rules.noise)
             game.costs += rollout.gflops
-            return log_likelihood(rollout.belief, self.truth())
+            return task.log_likelihood(rollout.belief, self.truth())
 
         def probe_next(candidates: Sequence[Layout]) -> np.ndarray:
             truth = self.truth()
-            return np.stack([log_likelihood(belief, truth) for belief in game.beliefs_after(candidates)])
+            return np.stack([task.log_likelihood(belief, truth) for belief in game.beliefs_after(candidates)])
 
         copies = {scene: to_numpy(scene.pixels).copy() for scene in set(self.scenes)}
-        pixels = [copies[scene] for scene in self.scenes]
-        return replace(game.briefing, scenes=pixels, truth=self.truth, probe=probe, probe_next=probe_next)
+        episodes = zip(self.scenes, self.goals.tolist(), strict=True)
+        return replace(
+            game.briefing,
+            scenes=[copies[scene] for scene in self.scenes],
+            truth=self.truth,
+            probe=probe,
+            probe_next=probe_next,
+            indices=self.indices.copy(),
+            scene_names=[self.setup.source.name(index) for index in self.indices.tolist()],
+            targets=[task.targets(scene, task.offered(scene).get(goal, goal)).copy() for scene, goal in episodes],
+        )
 
     @contextmanager
-    def _episodes(self, rules: Rules, noise: Perturbation | None = None) -> Iterator[Episodes]:
+    def _episodes(self, rules: Rules) -> Iterator[Episodes]:
         """On scene i, the noise is what an environment gives after `reset(seed=seed + i)`."""
         episodes = Episodes(self.setup, rules, self.count)
-        episodes.perturbation = noise
         seeds = first_draws(self.indices.astype(np.uint64) + np.uint64(self.seed % 2**64))
         try:
             episodes.reset(episodes.everyone, self.indices, seeds, self.goals)
@@ -210,21 +239,22 @@ class Referee:
         scenes = np.unique(list(partners.values()))
         # The policy itself would remember scenes on which it is yet to be scored.
         player = fresh_copy(policy, [self.setup.observer])
+        moves: list[Move] = []
         with (
             Referee(self.setup, scenes, self.seed, self.glimpse_grid, None, self.noise, self.opening_grid) as other,
             other._game(player, budget) as (episodes, game),
         ):
-            moves = play_out(episodes, player.choose_steps(game)).moves
+            play_out(episodes, player.choose_steps(game), moves)
         # A scene's nth goal gets its partner's nth.
         rows = []
         for scene, goal in zip(self.scenes, self.goals.tolist(), strict=True):
             offered = np.flatnonzero(other.indices == partners[scene.index])
             rows.append(offered[list(self.setup.task.offered(scene)).index(goal) % len(offered)])
-        glimpse_tokens = self._conditions(policy, budget).step_tokens or 1
-        return [handed_over(move, rows, glimpse_tokens, other.geometry, self.geometry) for move in moves]
+        glimpse_tokens = self.rules(policy, budget).glimpse_tokens
+        return [handed_over(move, rows, glimpse_tokens, other.geometry, self.geometry, self.setup) for move in moves]
 
 
-def _unobserved(tokens: int, opening_grid: int = 0) -> Rules:
-    """For steps of any size. No one is shown an observation, and with this kind cached encodings skip the sensor."""
-    budget = min(MAX_BUDGET, max(1, tokens))
-    return Rules(budget, 1, "features", reward=None, opening=bool(opening_grid), opening_grid=opening_grid or None)
+def _unobserved(rules: Rules) -> Rules:
+    """The same, for steps of any size. No one is shown an observation, so cached encodings can skip the sensor."""
+    opening_grid = rules.opening_grid or rules.glimpse_grid
+    return replace(rules, glimpse_grid=1, observation="features", reward=None, stop=False, opening_grid=opening_grid)

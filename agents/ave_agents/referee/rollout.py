@@ -1,6 +1,6 @@
 """The one loop that plays episodes, and what it records."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ave_agents.policies import Move
 from ave_env.episodes import Episodes
 from ave_env.geometry import Layout
-from ave_env.support import to_numpy
+from ave_env.tasks import Sensed
 
 UNPAID = -1
 
@@ -28,43 +28,42 @@ class Rollout(NamedTuple):
     """Every observer pass that the decisions and the answer needed, plus the policy's network."""
     too_close: np.ndarray
     """Which episodes asked for patches past the zoom limit."""
-
-
-class Taken(NamedTuple):
-    """The steps of a batch of episodes."""
-
-    moves: list[Move]
+    moves: Sequence[Move] = ()
     """As they were asked for, before any noise, and without an opening. An episode that had ended has no patches."""
-    layout: Layout
-    steps: np.ndarray
-    """These two are as a `Rollout` has them."""
 
 
-def play_out(episodes: Episodes, moves: Iterable[Move]) -> Taken:
-    """Step episodes that have just begun, until they have all ended or the moves run out."""
-    places = np.arange(episodes.rules.budget)
-    steps = np.where(places < episodes.spent[:, None], 0, UNPAID)  # An opening is the first step.
-    taken = []
-    for layout, last in moves:
+def play_out(episodes: Episodes, moves: Iterable[Move], taken: list[Move] | None = None) -> Sensed:
+    """Step episodes that have just begun, until they have all ended or the moves run out. Returns their path.
+
+    Each move is added to `taken`, if that is given.
+    """
+    spent = [np.zeros_like(episodes.spent), episodes.spent.copy()]  # An opening is the first step.
+    for layout, last, words in () if episodes.done.all() else moves:
         rows = np.flatnonzero(~episodes.done)
-        taken.append(Move(Layout(layout.boxes, layout.mask & ~episodes.done[:, None]), last))
-        episodes.step(Layout(layout.boxes[rows], layout.mask[rows]), rows, np.broadcast_to(last, episodes.count)[rows])
-        is_new = (places < episodes.spent[:, None]) & (steps == UNPAID)
-        steps = np.where(is_new, steps.max(1, keepdims=True) + 1, steps)
+        if taken is not None:
+            taken.append(Move(Layout(layout.boxes, layout.mask & ~episodes.done[:, None]), last, words))
+        ends = np.broadcast_to(last, episodes.count)[rows]
+        episodes.step(Layout(layout.boxes[rows], layout.mask[rows]), rows, ends, None if words is None else words[rows])
+        spent.append(episodes.spent.copy())
         if episodes.done.all():
             break
-    used = np.s_[:, : max(1, int(episodes.spent.max()))]
-    return Taken(taken, Layout(to_numpy(episodes.boxes[used]).copy(), episodes.mask[used].copy()), steps[used])
+    path = episodes.sensed(episodes.everyone)
+    steps = np.full(path.mask.shape, UNPAID)
+    for own, costs in zip(steps, np.diff(spent, axis=0).T, strict=True):
+        paid = costs[costs > 0]
+        own[: paid.sum()] = np.arange(len(paid)).repeat(paid)
+    return path._replace(steps=steps)
 
 
 def split_steps(layout: Layout, steps: np.ndarray) -> list[Layout]:
     """A rollout's layout, cut into its steps. Each is as wide as the most tokens that an episode paid for in it."""
+    step_count = max(1, int(steps.max()) + 1)
+    counts = np.stack([np.bincount(own[own != UNPAID], minlength=step_count) for own in steps])  # (B, steps)
+    starts = counts.cumsum(1) - counts
     layouts = []
-    for step in range(max(1, int(steps.max()) + 1)):
-        within = steps == step
-        counts = within.sum(1, keepdims=True)
-        offsets = np.arange(max(1, int(counts.max())))
-        places = np.minimum(within.argmax(1)[:, None] + offsets, steps.shape[1] - 1)
-        mask = np.take_along_axis(layout.mask, places, 1) & (offsets < counts)
+    for start, count in zip(starts.T[..., None], counts.T[..., None], strict=True):
+        offsets = np.arange(max(1, int(count.max())))
+        places = np.minimum(start + offsets, steps.shape[1] - 1)
+        mask = np.take_along_axis(layout.mask, places, 1) & (offsets < count)
         layouts.append(Layout(np.take_along_axis(layout.boxes, places[..., None], 1) * mask[..., None], mask))
     return layouts

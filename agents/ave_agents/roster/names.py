@@ -1,9 +1,23 @@
 """The names that policies go by."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
-from ave_agents.policies import Attention, Central, Edge, Greedy, Grid, MapOracle, Oracle, Policy, Random, Seek
+from ave_agents.policies import (
+    Attention,
+    Central,
+    Edge,
+    Greedy,
+    Grid,
+    MapOracle,
+    Oracle,
+    Policy,
+    Random,
+    Seek,
+    Shuffled,
+)
 from ave_agents.tuning import SHIPPED, Fixed, Growing, Tuning, Zoom
 from ave_env.episodes import Setup
 from ave_env.geometry import USUAL
@@ -25,14 +39,37 @@ PLANNERS = ("grid", "central", "edge")
 TUNED: dict[str, Callable[[Tuning], Policy]] = {"zoom": Zoom, "fixed": Fixed, "growing": Growing}
 AGENTS = {"agent": ("ppo", "sac"), "ppo": ("ppo",), "sac": ("sac",)}
 """The algorithms whose shipped agent each name stands for, best first."""
-BUILT_IN = (*POLICIES, *TUNED, *AGENTS, "shuffled")
+FOR_VIEWS: dict[str, dict[str, Callable[..., Policy]]] = {"boxes": {}, "text": {}}
+"""What names mean with an observer that reads views, by the kind of its belief."""
+FOR_ANY_VIEWS: dict[str, Callable[..., Policy]] = {
+    "central": partial(Central, glimpses=True),
+    "edge": partial(Edge, glimpses=True),
+    "random": Random,
+}
+CONTROLS: dict[str, Callable[[Policy], Policy]] = {"shuffled": Shuffled}
+"""Each goes before another policy's name."""
+RESERVED = tuple(dict.fromkeys(chain(POLICIES, TUNED, AGENTS, *FOR_VIEWS.values(), CONTROLS)))
+REGISTERED: dict[str, Callable[..., Policy]] = {}
 
 
 def register_policy(name: str, factory: Callable[..., Policy]) -> None:
     """Make `name` usable wherever a policy is named, in this process. Registering it again replaces it."""
-    if name in BUILT_IN:
+    if name in RESERVED:
         raise AVEError(f"A policy named {name!r} exists already. Choose another name.")
-    POLICIES[name] = factory
+    REGISTERED[name] = factory
+
+
+def factory_for(name: str, setup: Setup) -> Callable[..., Policy] | None:
+    """What makes the policy that a reserved name means with this observer; None if that is tuned or shipped."""
+    offered: dict[str, Callable[..., Policy] | None] = {**POLICIES, **dict.fromkeys([*TUNED, *AGENTS])}
+    if setup.reads_views:
+        offered = {**FOR_ANY_VIEWS, **FOR_VIEWS.get(setup.spec.belief, {})}
+    if name not in offered:
+        raise AVEError(
+            f"The policy {name} can't play with {setup.spec.name}, which answers with {setup.spec.belief}. "
+            f"Choose from {', '.join(offered)}."
+        )
+    return offered[name]
 
 
 def shipped_agents(setup: Setup) -> dict[str, Path]:
@@ -42,7 +79,7 @@ def shipped_agents(setup: Setup) -> dict[str, Path]:
     """
     from elastic_model.storage import read_record
 
-    if not setup.task.fingerprint:
+    if not setup.task.fingerprint or setup.reads_views:
         return {}
     records = {file.parent: read_record(file, "agent") for file in sorted(SHIPPED.glob("*/agent.json"))}
     wanted = setup.spec.fingerprint, setup.non_default_settings.get("task"), setup.spec.min_side
@@ -57,6 +94,8 @@ def shipped_agents(setup: Setup) -> dict[str, Path]:
 
 def usual_policies(setup: Setup) -> list[str]:
     """The heuristics, `greedy` where there is a map for it, and the best agent where one ships."""
+    if setup.task.policies:
+        return list(setup.task.policies)
     agents = shipped_agents(setup)
     if setup.has_map:
         return ["grid", "central", "edge", "greedy", *(["agent"] if agents else [])]

@@ -6,12 +6,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ave_agents.policies import Policy, Shuffled, StopWhenSure, model_of
-from ave_agents.roster.names import AGENTS, BUILT_IN, POLICIES, TUNED, shipped_agents
+from ave_agents.policies import Policy, StopWhenSure, model_of
+from ave_agents.referee import ModelId, require_suited
+from ave_agents.roster.names import (
+    AGENTS,
+    CONTROLS,
+    PLANNERS,
+    POLICIES,
+    REGISTERED,
+    RESERVED,
+    TUNED,
+    factory_for,
+    shipped_agents,
+)
 from ave_agents.tuning import Tuning
 from ave_env.support import (
     AVEError,
     as_instance,
+    built_in_name,
     digest,
     is_reference,
     load_attribute,
@@ -51,13 +63,13 @@ class Roster:
         """The observer that a policy names, if any. `given` is a name, a policy, or what makes one."""
         while isinstance(given, str) and (wrapped := _wrapped(given)):
             given = wrapped[0]
-        if isinstance(given, str) and _word(given) in (*TUNED, *AGENTS):
+        if isinstance(given, str) and _built_in(given):
             return None  # These follow the comparison's observer.
         policy = next(iter(self._load(given).values())).innermost()
         if (model := model_of(policy)) is not None:
             return NamedObserver(model, brought=True)
-        if hasattr(policy, "check_setup") and hasattr(policy, "record"):  # a trained agent
-            return NamedObserver(policy.record["model"]["name"], brought=False)
+        if hasattr(policy, "record") and isinstance(model := policy.env_settings.get("model"), ModelId):
+            return NamedObserver(model.name, brought=False)
         return None
 
     def __getitem__(self, name: str) -> Policy:
@@ -77,8 +89,7 @@ class Roster:
         policy = self._load(given, name)[None]
         if hasattr(policy, "named_modules"):  # a torch module, whose dropout would otherwise stay on
             policy.eval()  # type: ignore[attr-defined]
-        if hasattr(policy, "check_setup"):  # a trained agent
-            policy.check_setup(self.tuning.setup)
+        require_suited(policy, self.tuning.setup)
         return policy
 
     def _make(self, name: str) -> Runs:
@@ -86,12 +97,14 @@ class Roster:
         if wrapped := _wrapped(name):
             inner, wrap = wrapped
             return {run: wrap(policy) for run, policy in self.runs(inner).items()}
-        word = _word(name)
-        if word in TUNED:
-            return {None: TUNED[word](self.tuning)}
-        if word in AGENTS:
-            name = str(self._shipped(word))
-        return {run: self.admit(policy, name) for run, policy in self._load(name).items()}
+        if not (built_in := _built_in(name)):
+            return {run: self.admit(policy, name) for run, policy in self._load(name).items()}
+        word, settings = built_in
+        if factory := factory_for(word, self.tuning.setup):
+            return {None: self.admit(_with_settings(factory, word, settings), name)}
+        if settings:
+            raise AVEError(f"The policy {word} takes no parameters.")
+        return {None: TUNED[word](self.tuning)} if word in TUNED else self._make(str(self._shipped(word)))
 
     def _shipped(self, word: str) -> Path:
         assert self.tuning
@@ -116,15 +129,19 @@ class Roster:
         return self._loaded[given]
 
 
-def _word(name: str) -> str:
-    """Built-in names may be written in any case."""
-    return name if name in POLICIES else name.lower()
+def _built_in(name: str) -> tuple[str, str] | None:
+    """The word and the settings of a built-in name, in any case. One that is also a path is refused."""
+    if name in REGISTERED or not (bare := built_in_name("policy", name, RESERVED)):
+        return None
+    word, settings = split_settings(bare)
+    return (word.lower(), settings) if word.lower() in RESERVED else None
 
 
 def _wrapped(name: str) -> tuple[str, Callable[[Policy], Policy]] | None:
     """For `shuffled:NAME` and `NAME@0.8`, the name within, and what is made of that policy."""
-    if name not in POLICIES and name.lower().partition(":")[0] == "shuffled":
-        return name.partition(":")[2] or "ppo", Shuffled
+    prefix, _, inner = name.partition(":")
+    if name not in REGISTERED and prefix.lower() in CONTROLS:
+        return inner or "ppo", CONTROLS[prefix.lower()]
     inner, _, threshold = name.rpartition("@")
     if inner and threshold.replace(".", "", 1).isdecimal():
         return inner, partial(StopWhenSure, threshold=float(threshold))
@@ -132,25 +149,42 @@ def _wrapped(name: str) -> tuple[str, Callable[[Policy], Policy]] | None:
 
 
 def _named(name: str) -> Runs:
-    if _word(name) in POLICIES:
-        return {None: as_instance(POLICIES[_word(name)], Policy, name)}
+    """A user's own: registered, stored, or in a module."""
+    bare_name, settings = split_settings(built_in_name("policy", name, REGISTERED) or name)
+    if factory := REGISTERED.get(bare_name) or REGISTERED.get(bare_name.lower()):
+        return {None: _with_settings(factory, bare_name, settings)}
     if name.startswith("hf-hub:") or Path(name).expanduser().exists():
-        from ave_agents.roster.stored import stored_policies
-
-        return stored_policies(name)
-    bare_name, settings = split_settings(name)
-    if settings:
-        return {None: _with_settings(bare_name, settings)}
-    if not is_reference(name):
-        require_choice("policy", name, [*dict.fromkeys([*POLICIES, *BUILT_IN])], OTHERWISE)
-    return {None: as_instance(load_attribute(name), Policy, name)}
+        return _stored(name)
+    if not is_reference(bare_name):
+        require_choice("policy", bare_name, [*RESERVED, *REGISTERED], OTHERWISE)
+    return {None: _with_settings(load_attribute(bare_name), bare_name, settings)}
 
 
-def _with_settings(name: str, text: str) -> Policy:
-    """From the two halves of `greedy:power=1`."""
-    if not is_reference(name):
-        require_choice("policy that takes parameters", name, POLICIES, "module:attribute")
-    factory = load_attribute(name) if is_reference(name) else POLICIES[name]
+def _stored(name: str) -> Runs:
+    """The policies in a folder that a training command wrote."""
+    from ave_agents.trained import finished_runs  # which loads torch
+    from elastic_model.storage import stored_folder
+
+    runs = finished_runs(stored_folder(name))
+    return {run: _policy_in(folder, name if run is None else str(folder)) for run, folder in runs.items()}
+
+
+def _policy_in(folder: Path, name: str) -> Policy:
+    from ave_agents.trained import load_agent, method_in
+
+    method = method_in(folder)
+    if method is None or method.get("policy") == "agent":
+        return load_agent(name)
+    require_choice(f"policy in {name}", method.get("policy"), PLANNERS)
+    heuristic = POLICIES[method["policy"]]()
+    heuristic.model = name
+    return heuristic
+
+
+def _with_settings(factory: Callable[..., Policy], name: str, text: str) -> Policy:
+    """`name` and `text` are the two halves of `greedy:power=1`."""
+    if not text:
+        return as_instance(factory, Policy, name)
     settings = parse_settings(name, text)
     try:
         inspect.signature(factory).bind(**settings)

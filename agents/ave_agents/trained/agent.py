@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ave_agents.policies import Briefing, Policy
+from ave_agents.referee import ModelId, require_suited
 from ave_agents.trained.pooling import PoolShape, TokenPool
 from ave_agents.trained.runs import method_in
 from ave_agents.trained.spotter import Spotter, SpotterShape
@@ -36,7 +37,7 @@ class Agent(Policy):
         self.glimpse_grid: int = rules["glimpse_grid"]
         self.stop = rules["stop"]
         self.opening: bool = rules["opening"]
-        self.env_settings = _opening_settings(record)
+        self.env_settings = _needs(record)
         self.fit: str | None = record.get("fit", record.get("made_by", {}).get("settings", {}).get("fit"))
         """How its training scenes were made square. The first release didn't record that."""
         self.geometry = Geometry(record.get("min_side", USUAL.min_side))
@@ -50,29 +51,7 @@ class Agent(Policy):
         self.gflops = self.body.gflops(briefing.budget)
 
     def check_setup(self, setup: Setup) -> None:
-        """Refuse to play where its actions or observations would mean something else."""
-        spec = setup.spec
-        trained = self.record["model"]
-        known_by = "name" if trained["fingerprint"] is None else "fingerprint"
-        if trained[known_by] != getattr(spec, known_by):
-            if trained["name"] == spec.name:
-                raise AVEError(
-                    f"{self.name} was trained with the model {spec.name}, whose weights have changed since. "
-                    "Pass the earlier ones as --model, or train another agent."
-                )
-            raise AVEError(
-                f"{self.name} was trained with the model {trained['name']}, not with {spec.name}. "
-                f"Pass that as --model, with --judge {spec.name} to score its boxes, or train another agent."
-            )
-        if trained["resampling"] != spec.resampling:
-            raise AVEError(f"{self.name} was trained with --resampling {trained['resampling']}, not {spec.resampling}.")
-        if self.geometry != setup.geometry:
-            raise AVEError(f"{self.name} was trained with --min-side {self.geometry.min_side}, not {spec.min_side}.")
-        if self.observation == "map" and self.record["metric"] != setup.task.metric:
-            raise AVEError(
-                f"{self.name} reads the map of a task scored by {self.record['metric']}, not by {setup.task.metric}. "
-                "Pass that --task, or train another agent."
-            )
+        require_suited(self, setup)
 
     @torch.no_grad()
     @outside_autocast()
@@ -85,7 +64,7 @@ class Agent(Policy):
         else:
             actions = to_numpy(outputs) if self.cells is None else self.cells[to_numpy(outputs.argmax(1))]
             actions = reaimed(actions, self.briefing.geometry) if hasattr(self, "briefing") else actions
-        if self.opening:
+        if self.opening:  # A user's own environment may have been made without the opening.
             begun = seen["mask"].any(1) if "mask" in seen else seen["left"][:, 0] < 1
             actions[~to_numpy(begun)] = WHOLE_SCENE[: actions.shape[1]]
         return actions
@@ -118,14 +97,23 @@ def load_agent(path: str | Path) -> Agent:
     return agent
 
 
-def _opening_settings(record: dict[str, Any]) -> dict[str, Any]:
-    """An opening as wide as a glimpse is the agent's own first action. Any other must be taken for it."""
-    grid = record["rules"].get("opening_grid")
-    if grid is None:
-        return {"opening": False}
-    if grid == record["model"]["opening_grid"]:  # Left unsaid, it narrows to fit a smaller budget.
-        return {"opening": True}
-    return {"opening": True, "opening_grid": grid}
+def _needs(record: dict[str, Any]) -> dict[str, Any]:
+    """The settings of its training without which its actions or observations would mean something else."""
+    model = record["model"]
+    rules = record["rules"]
+    needs = {
+        "model": ModelId.of(model["name"], model["fingerprint"]),
+        "resampling": model["resampling"],
+        "min_side": record.get("min_side", USUAL.min_side),
+        "opening": rules["opening"],
+    }
+    if rules["observation"] == "map":
+        needs["metric"] = record["metric"]
+    opening_grid = rules.get("opening_grid")
+    # The model's own opening is left unset, so that it shrinks to fit a smaller budget.
+    if opening_grid is None or opening_grid != model["opening_grid"]:
+        needs["opening_grid"] = opening_grid or rules["glimpse_grid"]
+    return needs
 
 
 def _network(record: dict[str, Any], tensors: dict[str, Tensor]) -> nn.Module:

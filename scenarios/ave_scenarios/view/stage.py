@@ -10,7 +10,7 @@ from ave_agents.referee import Referee, Rollout, play_out, split_steps, stepping
 from ave_agents.roster import NamedObserver, Roster, shipped_agents
 from ave_agents.tuning import Tuning
 from ave_env.episodes import Episodes, Rules, Setup, open_observer
-from ave_env.geometry import MAX_BUDGET, Layout, around, split, unit_grid
+from ave_env.geometry import MAX_PATCHES, Layout, around, split, unit_grid
 from ave_env.gym import MOST_EMPTY
 from ave_env.observers import AnyObserver
 from ave_env.rendering import Snapshot, take_snapshot
@@ -46,7 +46,7 @@ class Stage:
         observer = observer or open_observer(
             settings.model, source, settings.task, options["device"], settings.precision
         )
-        self.setup = Setup(source, observer, 2, **options)
+        self.setup = Setup(source, observer, 2, settings.seed, **options)
         self.roster = roster.with_tuning(Tuning(self.setup, source.training_scenes()))
         self.agents = list(shipped_agents(self.setup))
         self.settings = settings
@@ -71,7 +71,11 @@ class Stage:
         """Those that the window offers."""
         opening = (self.setup.spec.opening_grid or 0) ** 2
         usual = (opening + glimpses * self.rules.glimpse_tokens for glimpses in (2, 4, 6, 12, 24, 49))
-        return tuple(sorted({self.rules.budget, *(budget for budget in usual if budget <= MAX_BUDGET)}))
+        return tuple(
+            sorted(
+                {self.rules.budget, *(budget for budget in usual if budget <= MAX_PATCHES or self.setup.reads_views)}
+            )
+        )
 
     def admit(self, policies: list[str]) -> None:
         """Refuse now any that couldn't play."""
