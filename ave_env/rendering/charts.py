@@ -6,7 +6,7 @@ import pygame
 
 from ave_env.rendering.palette import BLUE, DIM, LINE, PANEL, SKY, TEXT
 from ave_env.rendering.snapshot import Snapshot
-from ave_env.rendering.text import write
+from ave_env.rendering.text import wrapped, write
 from ave_env.tasks import TOP
 
 TRUE_BAR = (0, 118, 86)
@@ -23,6 +23,18 @@ def draw_guesses(surface: pygame.Surface, rect: pygame.Rect, snapshot: Snapshot,
         inner = bar.inflate(-12, 0)
         inner.width -= write(surface, f"{probability:.0%}", inner, size, align="midright").width + 8
         write(surface, f"✓ {name}" if marked else name, inner, size)
+    taken = len(snapshot.shown.guesses[:TOP]) * pitch
+    _draw_text(
+        surface, pygame.Rect(rect.x + 6, rect.y + taken, rect.width - 12, TOP * pitch - taken - 3), snapshot, size - 2
+    )
+
+
+def _draw_text(surface: pygame.Surface, rect: pygame.Rect, snapshot: Snapshot, size: int) -> None:
+    """As many of its last lines as there is room for."""
+    pitch = round(1.35 * size)
+    lines = [line for paragraph in snapshot.shown.text for line in wrapped(paragraph, size, rect.width)]
+    for place, line in enumerate(lines[max(0, len(lines) - rect.height // pitch) :]):
+        write(surface, line, pygame.Rect(rect.x, rect.y + place * pitch, rect.width, pitch), size)
 
 
 def draw_budget(surface: pygame.Surface, rect: pygame.Rect, snapshot: Snapshot, size: int) -> None:

@@ -8,10 +8,9 @@ import numpy as np
 import pygame
 
 from ave_env.geometry import split
-from ave_env.rendering.palette import GREEN, ORANGE, PANEL, SKY, TEXT, YELLOW, Colour
+from ave_env.rendering.palette import GREEN, ORANGE, PANEL, PURPLE, SKY, TEXT, YELLOW, Colour
 from ave_env.rendering.snapshot import UNSEEN, Snapshot
-from ave_env.rendering.tags import Tags
-from ave_env.rendering.text import text_width, write
+from ave_env.rendering.text import Tags, text_width, write
 from ave_env.rendering.viewport import View, Viewport
 
 BLACK = (0, 0, 0)
@@ -116,10 +115,26 @@ def _mark_answer(surface: pygame.Surface, port: Viewport, snapshot: Snapshot) ->
         pygame.draw.aacircle(surface, TEXT, centre.tolist(), radius, 3)
 
 
+def _draw_found(surface: pygame.Surface, port: Viewport, snapshot: Snapshot, size: int) -> None:
+    """The belief's own boxes, of which the likeliest are named."""
+    boxes = snapshot.shown.boxes
+    if boxes is None:
+        return
+    rects = [port.bounded(box[:4], margin=2) for box in boxes]
+    tags = Tags(surface, port.frame, size - 3, list(filter(None, rects)))
+    in_view = [place for place in np.argsort(-boxes[:, 4], kind="stable").tolist() if rects[place]]
+    for place in reversed(in_view):
+        outline(surface, rects[place], PURPLE)
+    for place in in_view[:MOST_NAMED]:
+        label = snapshot.shown.labels[place] if snapshot.shown.labels else ""
+        tags.beside(rects[place], f"{label} {boxes[place, 4]:.0%}".strip(), PURPLE)
+
+
 def _draw_boxes(surface: pygame.Surface, port: Viewport, snapshot: Snapshot, size: int, objects: bool) -> None:
     """Objects and their names go under the glimpses, which matter more."""
     numbered = np.isfinite(snapshot.glimpses).all()
-    if not numbered or len(snapshot.boxes) <= FEW_PATCHES * len(snapshot.glimpses):
+    has_patches = snapshot.boxes.shape[1] == 3
+    if has_patches and (not numbered or len(snapshot.boxes) <= FEW_PATCHES * len(snapshot.glimpses)):
         _draw_patches(surface, port, snapshot.boxes, TEXT)
     named = [(port.bounded(box, margin=2), name) for box, name in snapshot.objects if objects]
     named = sorted((each for each in named if each[0]), key=lambda each: -each[0].width * each[0].height)
@@ -168,6 +183,7 @@ def draw_seen(surface: pygame.Surface, port: Viewport, snapshot: Snapshot, size:
         _draw_canvas(surface, port, snapshot)
         _overlay(surface, port, snapshot.shown.belief_layer)
         _mark_answer(surface, port, snapshot)
+        _draw_found(surface, port, snapshot, size)
         if attention and snapshot.attention is not None:
             heat = _summed(port, snapshot.boxes, snapshot.attention / snapshot.boxes[:, 2])
             heat /= max(float(heat.max()), 1e-9)

@@ -1,11 +1,15 @@
 """One moment of one episode, as plain values that any thread may draw."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from ave_env.episodes import Episodes, Rules
 from ave_env.geometry import around
+from ave_env.observers import View, ViewBeliefs
 from ave_env.sensor import paint
 from ave_env.support import to_numpy
 from ave_env.tasks import ClassMap, Depiction, Task
@@ -21,9 +25,12 @@ class Snapshot:
     extent: tuple[float, float]
     objects: list[tuple[np.ndarray, str]]
     canvas: np.ndarray
-    patches: np.ndarray  # (T, P, P, 3)
-    boxes: np.ndarray  # (T, 3)
-    glimpses: np.ndarray  # (K, 3), numbered in the picture; NaN for a move whose patches form no glimpse
+    patches: Any
+    """(T, P, P, 3) or, for an observer that reads views, a list of their pictures."""
+    boxes: np.ndarray
+    """(T, 3), or the views' rectangles (T, 4)."""
+    glimpses: np.ndarray
+    """Boxes or rectangles, which are numbered in the picture. NaN for a move whose patches form no glimpse."""
     attention: np.ndarray | None  # (T,)
     shown: Depiction
     """What the task wants drawn."""
@@ -49,15 +56,26 @@ def take_snapshot(
     mask = episodes.mask[row]
     spent = int(episodes.spent[row])
     boxes = to_numpy(episodes.boxes[row])
-    patches = to_numpy(episodes.patches[row])
+    if isinstance(episodes.beliefs, ViewBeliefs):
+        views = [view for view in episodes.beliefs.views[row] if view.tokens]
+        boxes = glimpses = np.array([view.rectangle for view in views]).reshape(-1, 4)
+        patches = _pictures(views, boxes, earlier)
+        canvas = _pasted(patches, boxes)
+    else:
+        patches = to_numpy(episodes.patches[row])
+        canvas = paint(patches[None], boxes[None], mask[None], CANVAS_SIZE, UNSEEN)[0]
+        glimpses = _glimpses(boxes[:spent], mask[:spent], episodes.rules) if glimpses is None else glimpses
+        patches = patches[mask]
+        boxes = boxes[mask]
     truth = episodes.truth(rows)[0] if setup.observer or not task.truth_needs_observer else None
 
     has_truth = episodes.has_truth(rows)[0]
     belief = attention = score = None
-    if setup.observer and truth is not None and mask.any():
+    if setup.observer and mask.any():
         held = episodes.belief(rows)
-        belief = to_numpy(held.logits[row]).copy()
-        score = float(task.outcome(belief[None], truth[None])[0]) if has_truth else None
+        beliefs = to_numpy(held.logits[row : row + 1]).copy()
+        belief = beliefs[0]
+        score = float(task.outcome(beliefs, episodes.truth(rows))[0]) if has_truth else None
         if held.attention is not None and (weights := to_numpy(held.attention[row])[mask]).any():
             attention = weights
     goal = int(episodes.goals[row])
@@ -68,16 +86,14 @@ def take_snapshot(
         curve = (*(point for point in curve if point[0] < spent), (spent, value))
     objects = scene.objects if shown.objects is None else shown.objects
     names = ClassMap(setup.source, None)
-    if glimpses is None:
-        glimpses = _glimpses(boxes[:spent], mask[:spent], episodes.rules)
     return Snapshot(
         name=setup.source.name(scene.index),
         pixels=to_numpy(scene.pixels).copy(),
         extent=scene.extent,
         objects=[] if objects is None else [(each[:4], names.name(int(each[4]))) for each in objects],
-        canvas=paint(patches[None], boxes[None], mask[None], CANVAS_SIZE, UNSEEN)[0],
-        patches=patches[mask],
-        boxes=boxes[mask],
+        canvas=canvas,
+        patches=patches,
+        boxes=boxes,
         glimpses=glimpses,
         attention=attention,
         shown=shown,
@@ -89,6 +105,22 @@ def take_snapshot(
         budget=episodes.rules.budget,
         done=bool(episodes.done[row]),
     )
+
+
+def _pictures(views: Sequence[View], rectangles: np.ndarray, earlier: Snapshot | None) -> list[np.ndarray]:
+    """Only those that the earlier snapshot lacks are cut."""
+    continues = earlier is not None and np.array_equal(earlier.boxes, rectangles[: len(earlier.boxes)])
+    kept = list(earlier.patches) if earlier and continues else []
+    return kept + [view.picture() for view in views[len(kept) :]]
+
+
+def _pasted(pictures: Sequence[np.ndarray], rectangles: np.ndarray) -> np.ndarray:
+    """A canvas of views, with the close ones over the wide."""
+    canvas = Image.new("RGB", (CANVAS_SIZE, CANVAS_SIZE), UNSEEN)
+    for place in np.argsort(-rectangles[:, 2], kind="stable").tolist():
+        x, y, width, height = np.rint(rectangles[place] * CANVAS_SIZE).astype(int).tolist()
+        canvas.paste(Image.fromarray(pictures[place]).resize((max(1, width), max(1, height))), (x, y))
+    return np.array(canvas)
 
 
 def _glimpses(boxes: np.ndarray, mask: np.ndarray, rules: Rules) -> np.ndarray:

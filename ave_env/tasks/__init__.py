@@ -5,7 +5,7 @@ from ave_env.tasks.labels import ClassMap, Labels
 from ave_env.tasks.mapping import USUAL_MAPPER
 from ave_env.tasks.naming import NamingClasses
 from ave_env.tasks.resolving import classification, is_built_in, resolve_task
-from ave_env.tasks.statistics import Estimate, Score
+from ave_env.tasks.statistics import Estimate, Proportion, Resampled, Score, resampling_weights
 from ave_env.tasks.task import Sensed, Task, outcomes_of
 
 __all__ = [
@@ -16,6 +16,8 @@ __all__ = [
     "Estimate",
     "Labels",
     "NamingClasses",
+    "Proportion",
+    "Resampled",
     "Score",
     "Sensed",
     "Task",
@@ -23,5 +25,6 @@ __all__ = [
     "classification",
     "is_built_in",
     "outcomes_of",
+    "resampling_weights",
     "resolve_task",
 ]

@@ -120,7 +120,7 @@ def test_a_person_gets_the_opening_and_cant_undo_it():
     session.undo()
     session.glimpse(np.array([0, 0, 0.5]))
     assert [len(move) for move in session.lanes[0].moves] == [100, 16]
-    assert [len(move) for move in session.stage.moves("greedy", session.place)] == [100, 16, 16, 16]
+    assert [len(move) for move in session.stage.moves("greedy", session.place)[0]] == [100, 16, 16, 16]
 
 
 def test_an_environment_draws_a_wide_opening_as_one_glimpse():

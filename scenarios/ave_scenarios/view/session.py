@@ -1,6 +1,7 @@
 """The viewer's commands. They run the model, so the window calls them from a worker thread."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ave_agents.policies import Move
 from ave_env.geometry import split
 from ave_env.rendering import Snapshot
 from ave_env.support import AVEError, require_choice, require_count, without_code_from
@@ -32,6 +34,8 @@ class Lane:
     """What its policy would do; nothing, for a person."""
     snapshots: list[Snapshot]
     moves: list[Step] = field(default_factory=list)
+    said: Sequence[Move] = ()
+    """The plan with the policy's words, if it speaks."""
 
     @property
     def unnumbered(self) -> int:
@@ -92,9 +96,9 @@ class Session:
         if settings.goal is None:
             self._seek_something(self.stage, None)
             return self._place_on(self.stage.first_with_episodes(settings.scene, 1))
-        if task.goal_names is None:
+        offered = {words.casefold(): goal for goal, words in self._goals_in_words(settings.scene).items()}
+        if task.goal_names is None and not offered:
             raise AVEError("--goal is for a task with goals, such as search.")
-        offered = {task.goal_names[goal].casefold(): goal for goal in self.stage.goals(settings.scene)}
         if task.takes_any_goal and settings.goal.casefold() not in offered:
             self.stage.sought = task.goal_number(settings.goal)
             return Place(settings.scene, self.stage.sought)
@@ -161,6 +165,8 @@ class Session:
     @property
     def rivals(self) -> list[str]:
         setup = self.stage.setup
+        if setup.task.policies:
+            return list(dict.fromkeys([*self.asked, *setup.task.policies]))
         agents = self.stage.agents
         learned = [*["agent"] * bool(agents), "greedy"] if setup.has_map else agents
         return list(dict.fromkeys([*self.asked, *learned, *RIVALS]))
@@ -174,11 +180,14 @@ class Session:
             if self.replayed.model_fingerprint != self.stage.setup.spec.fingerprint:
                 self.message = "This episode was saved with other weights, so the beliefs may differ."
         else:
-            watched = [Lane(self.stage.label(n), self.stage.moves(n, self.place), [blank]) for n in self.watched]
-            self.lanes = watched or [Lane(YOU, [], [blank])]
+            self.lanes = [self._watching(name, blank) for name in self.watched] or [Lane(YOU, [], [blank])]
         self.playing = any(lane.plan for lane in self.lanes)
         if not self.replayed and not self.watched:
             self._open(self.lanes[0])
+
+    def _watching(self, policy: str, blank: Snapshot) -> Lane:
+        plan, said = self.stage.moves(policy, self.place)
+        return Lane(self.stage.label(policy), plan, [blank], said=said)
 
     def _open(self, lane: Lane) -> None:
         """A person gets the opening, as a policy does."""
@@ -188,7 +197,9 @@ class Session:
 
     def _take(self, lane: Lane, move: Step, last: bool) -> None:
         taken = replace(lane, moves=[*lane.moves, move])
-        lane.snapshots.append(self.stage.snapshot(self.place, taken.moves, lane.snapshots[-1], last, taken.unnumbered))
+        said = lane.said if last and taken.follows_plan else ()
+        earlier = lane.snapshots[-1]
+        lane.snapshots.append(self.stage.snapshot(self.place, taken.moves, earlier, last, taken.unnumbered, said))
         lane.moves.append(move)
 
     def glimpse(self, box: np.ndarray) -> None:
@@ -336,10 +347,14 @@ class Session:
         self.go(0)
         self.message = "Press / and type what to look for."
 
+    def _goals_in_words(self, scene: int) -> dict[int, str]:
+        names = self.stage.setup.task.goal_names
+        return {goal: names[goal] for goal in self.stage.goals(scene)} if names else self.stage.goal_texts(scene)
+
     @property
     def _goal_in_words(self) -> str | None:
         names = self.stage.setup.task.goal_names
-        return names[self.place.goal] if names else None
+        return names[self.place.goal] if names else self.stage.goal_texts(self.place.scene).get(self.place.goal)
 
     def save(self) -> None:
         setup = self.stage.setup

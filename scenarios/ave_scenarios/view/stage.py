@@ -1,5 +1,6 @@
 """The real core, behind the viewer."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from ave_agents.referee import Referee, Rollout, play_out, split_steps, stepping
 from ave_agents.roster import NamedObserver, Roster, shipped_agents
 from ave_agents.tuning import Tuning
 from ave_env.episodes import Episodes, Rules, Setup, open_observer
-from ave_env.geometry import MAX_PATCHES, Layout, around, split, unit_grid
+from ave_env.geometry import MAX_PATCHES, Layout, around, split
 from ave_env.gym import MOST_EMPTY
 from ave_env.observers import AnyObserver
 from ave_env.rendering import Snapshot, take_snapshot
@@ -59,11 +60,11 @@ class Stage:
     def set_budget(self, budget: int | None) -> None:
         grids: dict[str, Any] = {"glimpse_grid": self.settings.glimpse_grid, "opening_grid": self.settings.opening_grid}
         self.rules = stepping_rules(self.setup.spec, budget=budget, **grids)
-        self.opening = [unit_grid(self.rules.opening_grid or self.rules.glimpse_grid)] if self.rules.opening else []
+        self.opening = [*self.rules.opening_layout(self.setup.geometry, 1).boxes] if self.rules.opening else []
         """The steps with which a person's episode begins."""
         if earlier := vars(self).get("episodes"):
             earlier.release(earlier.everyone)
-        self.episodes = Episodes(self.setup, Rules(self.rules.budget, 1, reward=None), 1, drawn=True)
+        self.episodes = Episodes(self.setup, Rules(self.rules.budget, 1, "features", reward=None), 1, drawn=True)
         self.settings = replace(self.settings, budget=self.rules.budget, glimpse_grid=self.rules.glimpse_grid)
 
     @property
@@ -104,6 +105,12 @@ class Stage:
             return [self.sought or 0]
         return offered if self.sought is None else [self.sought, *(goal for goal in offered if goal != self.sought)]
 
+    def goal_texts(self, scene: int) -> dict[int, str]:
+        """The goals that a scene offers, in words. Empty if the task has none."""
+        with Referee(self.setup, np.array([scene])) as referee:
+            texts = self.setup.task.goal_texts(referee.scenes, referee.goals)
+            return {} if texts is None else dict(zip(referee.goals.tolist(), map(str, texts), strict=True))
+
     def first_with_episodes(self, scene: int, stride: int) -> int:
         """This scene or, going on by `stride`, the first that offers an episode."""
         total = len(self.setup.source)
@@ -113,15 +120,22 @@ class Stage:
         return found
 
     def snapshot(
-        self, place: Place, moves: list[Step], earlier: Snapshot | None, last: bool = False, unnumbered: int = 0
+        self,
+        place: Place,
+        moves: list[Step],
+        earlier: Snapshot | None,
+        last: bool = False,
+        unnumbered: int = 0,
+        said: Sequence[Move] = (),
     ) -> Snapshot:
         """The episode after these moves. Replaying them is cheap: the observer runs once, or has them cached.
 
         The first `unnumbered` are parts of a planned layout, and no glimpses, even where they tile a square.
+        `said` are the same moves with a policy's words, on which a conversation's last reply depends.
         """
         rows = self.episodes.everyone
         self.episodes.reset(rows, np.array([place.scene]), rows, np.array([place.goal]))
-        play_out(self.episodes, (Move(Layout.repeat(move, 1)) for move in moves))
+        play_out(self.episodes, said or (Move(Layout.repeat(move, 1)) for move in moves))
         glimpses = [NO_GLIMPSE if number < unnumbered else _as_glimpse(move) for number, move in enumerate(moves)]
         snapshot = take_snapshot(self.episodes, 0, earlier, np.array(glimpses).reshape(-1, 3))
         return replace(snapshot, done=last)
@@ -136,14 +150,17 @@ class Stage:
             rollout = referee.play(self.roster[policy], self.rules.budget)
             return rollout, float(referee.outcomes(rollout)["outcome"][0])
 
-    def moves(self, policy: str, place: Place) -> list[Step]:
-        """A lone step is shown a glimpse at a time, unless the observer would then take it in that way too."""
+    def moves(self, policy: str, place: Place) -> tuple[list[Step], Sequence[Move]]:
+        """A policy's steps and, if it speaks, its moves with their words.
+
+        A lone step is shown a glimpse at a time, unless the observer would then take it in that way too.
+        """
         rollout, _ = self.play(policy, place)
         steps = [boxes[mask] for boxes, mask in split_steps(rollout.layout, rollout.steps) if mask.any()]
-        if len(steps) != 1 or (self.setup.adapted and self.setup.adapted.keeps_state):
-            return steps
+        if len(steps) != 1 or not self.setup.adapted or self.setup.adapted.keeps_state:
+            return steps, rollout.moves if any(move.words is not None for move in rollout.moves) else ()
         tokens = self.rules.glimpse_tokens
-        return np.split(steps[0], range(tokens, len(steps[0]), tokens))
+        return np.split(steps[0], range(tokens, len(steps[0]), tokens)), ()
 
     def label(self, policy: str) -> str:
         return f"{policy} (privileged)" if self.roster[policy].privileged else policy
