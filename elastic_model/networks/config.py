@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from elastic_model.networks.conv_stem import stem_products
+
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -50,10 +52,14 @@ class ModelConfig:
     """Of red, green and blue, from 0 to 1, which is taken from the pixels."""
     std: tuple[float, ...] = IMAGENET_STD
     """Their standard deviations, by which the pixels are divided."""
+    stem: tuple[int, ...] = ()
+    """The channels of each layer of a convolutional patch embedding. With none, the embedding is linear."""
 
     def gflops(self, counts: np.ndarray) -> np.ndarray:
         """The matrix products of a plain forward pass, without the savings that our own pass makes."""
         length = np.asarray(counts, np.float64) + 1 + self.registers
         block = length * (4 + 2 * self.mlp_ratio) * self.width**2 + 2 * length**2 * self.width
-        ends = self.width * (counts * 3 * self.patch_size**2 + len(self.classes))
+        linear = 3 * self.patch_size**2 * self.width
+        embedding = stem_products(self.patch_size, self.stem, self.width) if self.stem else linear
+        ends = counts * float(embedding) + self.width * len(self.classes)
         return 2 * (self.depth * block + ends) / 1e9

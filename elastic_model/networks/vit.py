@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ave_env.observers import Belief
 from ave_env.support import Array, like, on_device
 from elastic_model.networks.config import ModelConfig
+from elastic_model.networks.conv_stem import ConvStem
 from elastic_model.networks.packing import Packing
 from elastic_model.networks.positions import contracted, position_code
 
@@ -23,7 +24,11 @@ class ElasticViT(nn.Module):
         self.config = config
         width = config.width
         norm: Any = partial(nn.LayerNorm, eps=config.norm_eps)
-        self.embed = nn.Linear(3 * config.patch_size**2, width)  # over (row, column, channel)
+        self.embed: Any
+        if config.stem:
+            self.embed = ConvStem(config.patch_size, config.stem, width)
+        else:
+            self.embed = nn.Linear(3 * config.patch_size**2, width)  # over (row, column, channel)
         self.positions = nn.ModuleDict(
             {name: position_code(name, width, config.native_grid) for name in config.positions}
         )
@@ -148,5 +153,7 @@ def with_weights(config: ModelConfig, weights: dict[str, Tensor]) -> ElasticViT:
     """A model around these tensors, built without first drawing random ones."""
     with torch.device("meta"):
         model = ElasticViT(config)
-    model.load_state_dict({name: tensor.float().contiguous() for name, tensor in weights.items()}, assign=True)
+    # Batch normalisation counts its batches in whole numbers.
+    floats = {name: each.float() if each.is_floating_point() else each for name, each in weights.items()}
+    model.load_state_dict({name: each.contiguous() for name, each in floats.items()}, assign=True)
     return model.eval()

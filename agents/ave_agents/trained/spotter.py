@@ -1,5 +1,6 @@
 """An agent's network that looks for an object in what has been seen so far."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,6 @@ from torch import Tensor, nn
 from ave_env.sensor import paint
 from ave_env.support import on_device
 
-STRIDE = 4
 REACHES = (1, 2, 1)
 """The dilation of each convolution over the cells."""
 
@@ -16,6 +16,10 @@ REACHES = (1, 2, 1)
 class SpotterShape(NamedTuple):
     cells: int = 24
     width: int = 32
+    stride: int = 4
+    """The canvas has this many pixels across each cell: 2 or 4."""
+    normalised: bool = False
+    """Whether its layers have batch normalisation."""
 
 
 class Spotter(nn.Module):
@@ -25,9 +29,13 @@ class Spotter(nn.Module):
         super().__init__()
         self.shape = shape
         width = shape.width
-        halving = [nn.Conv2d(3, width // 2, 4, 2, 1), nn.ReLU(), nn.Conv2d(width // 2, width - 1, 4, 2, 1), nn.ReLU()]
-        self.stem = nn.Sequential(*halving)
+        channels = [3, width // 2, width - 1] if shape.stride == 4 else [3, width - 1]
+        self.stem = nn.Sequential()
+        for inputs, outputs in pairwise(channels):
+            norm = [nn.BatchNorm2d(outputs)] * shape.normalised
+            self.stem.extend([nn.Conv2d(inputs, outputs, 4, 2, 1), *norm, nn.ReLU()])
         self.mixers = nn.ModuleList(nn.Conv2d(width, width, 3, padding=reach, dilation=reach) for reach in REACHES)
+        self.norms = nn.ModuleList(nn.BatchNorm2d(width) if shape.normalised else nn.Identity() for _ in REACHES)
         self.head = nn.Conv2d(width, 4, 1)
 
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
@@ -41,11 +49,13 @@ class Spotter(nn.Module):
         device = str(boxes.device)
         painter = None if device == "cpu" else device
         sensed = on_device(observation["patches"], painter), on_device(boxes, painter)
-        canvas = on_device(paint(*sensed, on_device(observation["mask"], None), STRIDE * self.shape.cells), device)
+        size = self.shape.stride * self.shape.cells
+        canvas = on_device(paint(*sensed, on_device(observation["mask"], None), size), device)
         x = self.stem((canvas.permute(0, 3, 1, 2) - 128.0) / 64)
         x = torch.cat([x, self._sharpness(boxes, observation["mask"])], dim=1)
-        for mixer in self.mixers:
-            x = x + mixer(x).relu()
+        x = x.contiguous(memory_format=torch.channels_last)
+        for mixer, norm in zip(self.mixers, self.norms, strict=True):
+            x = x + norm(mixer(x)).relu()
         scores, offsets, zooms = self.head(x).flatten(2).mT.split([1, 2, 1], dim=-1)
         aims = self.middles(boxes.device) * 2 - 1 + offsets * 2 / self.shape.cells
         return scores[..., 0], torch.cat([aims, zooms], dim=-1)
@@ -64,4 +74,4 @@ class Spotter(nn.Module):
 
     def gflops(self, tokens: int) -> float:
         first, *rest = (layer.weight.numel() for layer in self.modules() if isinstance(layer, nn.Conv2d))
-        return 2 * self.shape.cells**2 * (4 * first + sum(rest)) / 1e9
+        return 2 * self.shape.cells**2 * ((self.shape.stride // 2) ** 2 * first + sum(rest)) / 1e9
