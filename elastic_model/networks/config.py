@@ -47,13 +47,19 @@ class ModelConfig:
     pre_norm: bool = False
     """Whether there is a norm before the first block, as in CLIP."""
     pool: str = "token"
-    """`token`: the class token. `mean`: the patches' mean, then the last norm. `norm-mean`: the reverse."""
+    """`token`: the class token. `mean`: the patches' mean, then the last norm. `norm-mean`: the reverse.
+    `token+mean`: the class token beside the patches' mean, as DINOv2's classifiers have it."""
     mean: tuple[float, ...] = IMAGENET_MEAN
     """Of red, green and blue, from 0 to 1, which is taken from the pixels."""
     std: tuple[float, ...] = IMAGENET_STD
     """Their standard deviations, by which the pixels are divided."""
     stem: tuple[int, ...] = ()
     """The channels of each layer of a convolutional patch embedding. With none, the embedding is linear."""
+
+    @property
+    def feature_width(self) -> int:
+        """The length of a belief's summary, which the head reads, and of its tokens' features."""
+        return 2 * self.width if self.pool == "token+mean" else self.width
 
     def gflops(self, counts: np.ndarray) -> np.ndarray:
         """The matrix products of a plain forward pass, without the savings that our own pass makes."""

@@ -39,7 +39,7 @@ class ElasticViT(nn.Module):
             for _ in range(config.depth)
         )
         self.norm = norm(width)
-        self.head = nn.Linear(width, len(config.classes)) if config.classes else nn.Identity()
+        self.head = nn.Linear(config.feature_width, len(config.classes)) if config.classes else nn.Identity()
         nn.init.trunc_normal_(self.prefix, std=0.02)
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
@@ -85,11 +85,14 @@ class ElasticViT(nn.Module):
 
         x, queries, keys = self._block(self.blocks[-1], x, packing, last_gates)
         normed = self.norm(x)
+        if self.config.pool == "token+mean":
+            class_tokens = normed[packing.starts, None].expand(-1, packing.shape[1], -1)
+            normed = torch.cat([packing.pack(class_tokens), normed], dim=1)
         is_patch = packing.real & (torch.arange(packing.shape[1], device=device) >= prefixes)
         summary = self._pool(x, normed, packing, is_patch)
         if not tokens:
             return Belief(self.head(summary), summary)
-        features = normed.new_zeros((*mask.shape, x.shape[1]))
+        features = normed.new_zeros((*mask.shape, normed.shape[1]))
         attention = x.new_zeros(mask.shape)
         features[scene, slot] = normed[places]
         attention[scene, slot] = packing.pack(_class_attention(queries, keys, is_patch))[places]
