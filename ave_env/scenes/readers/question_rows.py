@@ -46,8 +46,12 @@ def heading(title: object) -> str:
     return re.sub(r"[\W_]", "", str(title).casefold())
 
 
+def _tidied(text: str) -> str:
+    return text.replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
 def row_of(place: str, record: Mapping[str, Any]) -> Row:
-    cells = {heading(title): cell.strip() if isinstance(cell, str) else cell for title, cell in record.items()}
+    cells = {heading(title): _tidied(cell) if isinstance(cell, str) else cell for title, cell in record.items()}
     return Row(place, {title: cell for title, cell in cells.items() if cell not in (None, "", [])})
 
 
@@ -63,7 +67,7 @@ def holds_questions(file: Path) -> bool:
     with suppress(OSError, ValueError, TypeError, csv.Error, RecursionError):
         if file.suffix.lower() != ".jsonl":
             return _header(file) is not None
-        return asks_questions(json.loads(next(filter(str.strip, _first_lines(file)), "{}")))
+        return any(asks_questions(json.loads(line)) for line in _first_lines(file) if line.strip())
     return False
 
 
@@ -169,7 +173,7 @@ def _listed(cell: Any) -> list[str]:
         with suppress(ValueError, SyntaxError, MemoryError, RecursionError):
             cell = ast.literal_eval(cell)
     items = (item.get("answer") if isinstance(item, dict) else item for item in _as_list(cell))
-    return [str(item).strip() for item in items if item is not None and str(item).strip()]
+    return [_tidied(str(item)) for item in items if item is not None and str(item).strip()]
 
 
 def _as_list(cell: Any) -> list[Any]:

@@ -1,0 +1,37 @@
+"""The sizes of a vision-language model's views."""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+from ave_env.observers import ObserverSpec
+from ave_env.scenes import MAX_SIDE
+
+USUAL_GRID = 16
+"""For a model that takes any size. At 32 pixels to a token, it is the least that Qwen3-VL's tool gives."""
+PROBES = (448, 896)
+"""The sides of two pictures whose tokens are counted. Most models' tokens fit them a whole number of times."""
+CLOSEST_VIEW = 1 / 256
+"""Of the scene's longer side, unless the user sets another `min_side`."""
+
+
+def vlm_spec(name: str, token_side: int, grid: int, squashes: bool, fingerprint: str | None) -> ObserverSpec:
+    return ObserverSpec(
+        name,
+        classes=(),
+        patch_size=token_side,
+        scene_size=MAX_SIDE,
+        native_grid=grid,
+        fingerprint=fingerprint,
+        min_side=CLOSEST_VIEW / grid,
+        glimpse_grid=grid,
+        belief="text",
+        squashes=squashes,
+    )
+
+
+def in_whole_tokens(picture: np.ndarray, token_side: int) -> Image.Image:
+    """Stretched by under a token, to the rows and columns that were paid for."""
+    height, width = (token_side * math.ceil(length / token_side) for length in picture.shape[:2])
+    return Image.fromarray(picture).resize((width, height), Image.Resampling.BICUBIC)
