@@ -4,7 +4,7 @@ from elastic_model.mapping.config import MapperConfig
 from elastic_model.mapping.fitting import Fitting, fit_mapper
 from elastic_model.mapping.head import MapHead
 from elastic_model.mapping.observer import MapObserver, map_observer
-from elastic_model.mapping.stored import Mapper, find_mapper, read_mapper, write_mapper
+from elastic_model.mapping.stored import Mapper, read_mapper, write_mapper
 
 __all__ = [
     "Fitting",
@@ -12,7 +12,6 @@ __all__ = [
     "MapObserver",
     "Mapper",
     "MapperConfig",
-    "find_mapper",
     "fit_mapper",
     "map_observer",
     "read_mapper",

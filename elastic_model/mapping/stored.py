@@ -10,12 +10,9 @@ from elastic_model.mapping.config import MapperConfig
 from elastic_model.mapping.head import MapHead
 from elastic_model.networks import with_weights
 from elastic_model.storage import (
-    SHIPPED_MAPPERS,
-    WEIGHTS,
     NamedModel,
     load_backbone,
     load_bundle,
-    model_path,
     record_path,
     same_base,
     save_bundle,
@@ -31,21 +28,6 @@ class Mapper(NamedTuple):
     name: str
     fingerprint: str
     seen: Seen = Seen()
-
-
-def find_mapper(name: str | Path) -> Path | None:
-    """Where the map observer of this name or path is, if it is one."""
-    path = model_path(name)
-    if not path.exists():
-        version = SHIPPED_MAPPERS.get(str(name), str(name))
-        return WEIGHTS / version if version in SHIPPED_MAPPERS.values() else None
-    record = record_path(path, "mapper")
-    is_part = path.is_dir() or path.name == "mapper.json" or path.match("mapper-*.safetensors")
-    if not (is_part and record.is_file()):
-        return None
-    if path.is_dir() and record_path(path, "model").is_file():
-        raise AVEError(f"{path} holds a classifier and a map observer. Pass {record} or {path / 'model.json'}.")
-    return path
 
 
 def write_mapper(folder: Path, backbone: NamedModel, head: MapHead, made_by: dict[str, Any], seen: Seen) -> None:

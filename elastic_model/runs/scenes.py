@@ -1,14 +1,13 @@
 """A run's scenes: which are held out, which can't be read, and which it remembers, to resume after a few changed."""
 
 import sys
-from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ave_env.scenes import BrokenSceneError, Derived, SceneSource, Seen, Subset, hold_out, sample
+from ave_env.scenes import BrokenSceneError, Derived, SceneSource, Seen, Subset, former_fingerprints, hold_out, sample
 from ave_env.support import AVEError, digest, pool, read_json, require_agreement, say, write_json
 from elastic_model.runs.checkpoint import checkpoint_in
 from elastic_model.runs.settings import without_folders
@@ -184,21 +183,10 @@ def _as_recorded(source: SceneSource, stored: str | None) -> str | None:
     current = source.fingerprint()
     if stored == current:
         return current
-    wholes = [current, *(_as_released(source, release).fingerprint() for release in (0, 1))]
+    wholes = [current, *former_fingerprints(source)]
     fitted_parts = [digest(whole, "rest", len(_formerly_held_out(source))) for whole in wholes]  # train-model's
     return stored if stored in wholes + fitted_parts else current
 
 
 def _formerly_held_out(source: SceneSource) -> range:
     return range(0, min(len(source), 50_000), 10)
-
-
-def _as_released(source: Any, release: int) -> SceneSource:
-    """A copy with the fingerprint that the first (0) or second (1) release gave. Most readers' have never changed."""
-    earlier = copy(source)
-    if hasattr(source, "earlier_fingerprints"):
-        earlier.fingerprint = lambda: (*source.earlier_fingerprints(), source.fingerprint())[release]
-    elif isinstance(source, Derived):
-        earlier.source = _as_released(source.source, release)
-        earlier.sources = [_as_released(part, release) for part in getattr(source, "sources", ())]
-    return earlier

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ave_env.geometry import MAX_BUDGET
+from ave_env.geometry import MAX_PATCHES
 from ave_env.support import AVEError, require_between, require_count, require_each
 from elastic_model.training.architecture import Architecture
 
@@ -74,8 +74,8 @@ class Recipe(Architecture):
         require_count("--micro-batch", self.micro_batch, low=2)
         if self.batch < 2 or self.batch % 2:
             raise AVEError(f"--batch must be even, as scenes are mixed in pairs, not {self.batch}.")
-        if self.tokens and not 1 <= self.tokens[0] <= self.tokens[1] <= MAX_BUDGET:
-            raise AVEError(f"--tokens must be LOW HIGH, from 1 to {MAX_BUDGET}, not {self.tokens}.")
+        if self.tokens and not 1 <= self.tokens[0] <= self.tokens[1] <= MAX_PATCHES:
+            raise AVEError(f"--tokens must be LOW HIGH, from 1 to {MAX_PATCHES}, not {self.tokens}.")
 
     def finetuning(self) -> "Recipe":
         changes: dict[str, Any] = {"optimizer": "adamw", "lr": 1e-5, "final_lr": 1e-5, "weight_decay": 0.1}

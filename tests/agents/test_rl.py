@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 from dataclasses import replace
 
 import gymnasium as gym
@@ -14,7 +15,6 @@ from ave_agents.referee.referee import Referee
 from ave_agents.rl.algorithms import buffer_size
 from ave_agents.rl.settings import AgentSettings
 from ave_agents.rl.train import train_agent
-from ave_agents.rl.watching import Watcher
 from ave_agents.trained import finished_runs
 from ave_env import Belief, ObserverSpec, SceneSource
 from ave_env.episodes.setup import Setup
@@ -25,6 +25,7 @@ from ave_env.support.errors import AVEError
 from ave_scenarios import evaluate
 from blobs import Blobs, ColourMapper
 from elastic_model import load_observer
+from elastic_model.runs import Checkpoint, Run
 from helpers import assert_same, ave, read_csv, trained
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -106,23 +107,21 @@ class RednessObserver:
         return 0 * counts
 
 
-@pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 3000), ("sac", 3000), ("dqn", 6000)])
+@pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 3000), ("sac", 3000)])
 def test_each_algorithm_learns_where_to_look(tmp_path, algorithm, steps):
-    sizes = {"n_envs": 32, "rollout": 256, "batch": 64, "reuse": 4, "levels": 2, "lr": 0.01}
+    sizes = {"n_envs": 32, "rollout": 256, "batch": 64, "reuse": 4, "lr": 0.01}
     trained(AgentSettings(algorithm, tmp_path, budget=8, steps=steps, **sizes), Beacon(), RednessObserver())
     with Referee(Setup(Beacon(), RednessObserver(), 4), np.arange(0, 40, 10)) as referee:
         assert (referee.play(load_agent(tmp_path), 8).belief[:, 0] > 0).all()
 
 
 def test_an_agent_resumes_competes_and_refuses_another_model(folders, model_path, tmp_path, capsys, monkeypatch):
-    from elastic_model.storage.checkpoint import Checkpoint
-
     flags = "--data", folders, "--model", model_path
     training = ("train-agent", *flags, "--steps", 96, "--n-envs", 4, "--rollout", 32, "--batch", 16, "--tune-every", 32)
     training += ("--observation", "token_features", "--stop", "--token-price", 0.01, "--out", tmp_path / "agent")
     save = Checkpoint.save
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Checkpoint, "save", lambda self, step: save(self, step) if step < 64 else 1 / 0)
+        patch.setattr(Checkpoint, "save", lambda self, step, record: save(self, step, record) if step < 64 else 1 / 0)
         ave(*training)
     capsys.readouterr()
     assert ave(*training) == 0
@@ -208,14 +207,14 @@ def test_a_run_resumes_only_with_its_own_sensing(folders, observer, tmp_path, ch
 
 
 def test_ctrl_c_saves_the_run(folders, observer, tmp_path, monkeypatch):
-    reached = Watcher.reached
+    reached = Run.reached
 
-    def interrupt(watcher, step):
-        reached(watcher, step)
+    def interrupt(run, step):
         if step == 40:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
+        reached(run, step)
 
-    monkeypatch.setattr(Watcher, "reached", interrupt)
+    monkeypatch.setattr(Run, "reached", interrupt)
     with pytest.raises(KeyboardInterrupt):
         trained(AgentSettings(out=tmp_path, **SMALL | {"steps": 999}), open_scenes(folders), observer)
     assert json.loads((tmp_path / "checkpoint.json").read_text())["step"] == 40 and load_agent(tmp_path)
@@ -247,7 +246,7 @@ def test_a_finished_run_goes_on_with_more_steps_and_keeps_the_earlier_agent(tmp_
 
 
 def test_seeds_that_were_cut_off_are_not_a_method(folders, model_path, tmp_path, monkeypatch):
-    from ave_scenarios.train_agent import command
+    from ave_scenarios import train_agent as command
 
     def first_seed_alone(settings, *given, **keywords):
         return train_agent(settings, *given, **keywords) if settings.seed == 0 else 1 / 0

@@ -5,22 +5,19 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from matplotlib.colors import to_hex, to_rgb
 from stable_baselines3 import PPO
 
 from ave_agents.rl import imitation
 from ave_agents.rl.imitation import _stopping_gains
+from ave_agents.rl.sb3_loop import KeepTryingToStop
 from ave_agents.rl.settings import AgentSettings
-from ave_agents.rl.stopping import KeepTryingToStop
 from ave_agents.rl.vec_env import make_vec_env
 from ave_agents.trained import PoolShape, TokenPool
 from ave_env import AVEError, Belief, ObserverSpec, SceneSource
 from ave_env.episodes import Rules
 from ave_env.geometry import USUAL, action_to_glimpse
 from ave_scenarios import evaluate
-from ave_scenarios.frontier.picture import PUBLISHED, draw_frontier
-from ave_scenarios.frontier.points import Point, frontier
-from helpers import assert_same, ave, read_csv, trained
+from helpers import assert_same, trained
 
 
 class BrightOrDim(SceneSource):
@@ -86,7 +83,7 @@ def test_an_agent_learns_to_stop_on_the_easy_scenes_alone(tmp_path, start):
 
 
 def test_imitation_starts_out_stopping_by_the_confidence(monkeypatch):
-    monkeypatch.setattr(imitation, "fit_while_it_gains", lambda *_: 0.0)
+    monkeypatch.setattr(imitation, "fit_with_early_stopping", lambda *_: 0.0)
     rng = np.random.default_rng(0)
     sure = rng.random((60, 1), np.float32)
     mask = np.arange(8) < 4 * (np.arange(60)[:, None] % 2)
@@ -125,33 +122,6 @@ def test_a_stop_that_is_seldom_tried_comes_back_within_reach(bias, left):
     assert head.bias.tolist() == [bias, bias, bias, left]
 
 
-def test_the_frontier_holds_the_unprivileged_points_that_nothing_cheaper_beats():
-    given = {"a": (4, 30), "b": (8, 25), "c": (8, 50), "spy": (6, 99), "d": (16, 50), "e": (20, 60)}
-    points = [
-        Point("", "", name, name == "spy", cost, 0, score, 0, 0, False, "") for name, (cost, score) in given.items()
-    ]
-    assert [point.policy for point in frontier(points, "tokens")] == ["a", "c", "e"]
-
-
-def test_a_frontier_joins_runs_on_the_same_scenes_alone(tmp_path, capsys):
-    for name, limit in (("grid", 30), ("ppo", 30), ("random", 20)):
-        evaluate("needle", policies=name, budgets=[8, 16], limit=limit, out=tmp_path / name)
-    assert ave("frontier", tmp_path / "grid", tmp_path / "ppo", "--published", "--out", tmp_path / "both") == 0
-    best = read_csv(tmp_path / "both/frontier.csv")[-1]
-    assert (best["policy"], best["score"]) == ("ppo", "100") and (tmp_path / "both/frontier.pdf").exists()
-    assert ave("frontier", tmp_path / "grid", tmp_path / "random", "--out", tmp_path / "mixed") == 2
-    assert "differ in their scenes" in capsys.readouterr().err
-
-
 def test_growing_needs_a_square(folders, observer):
     with pytest.raises(AVEError, match="another --fit"):
         evaluate(folders, model=observer, policies="growing", fit="keep")
-
-
-def test_no_observer_on_a_frontier_shares_a_colour_with_another_or_with_the_published_points():
-    points = [Point(f"model {n}", "area", "grid", False, 16 + n, 1 + n, 50, 40, 60, False, "") for n in range(12)]
-    legend = draw_frontier(points, "top1", published=False).legends[0]
-    keys = zip(legend.get_texts(), legend.get_lines(), strict=True)
-    shades = {to_hex(line.get_color()) for text, line in keys if text.get_text().startswith("model")}
-    assert len(shades - {to_hex(PUBLISHED["color"])}) == len(points)
-    assert not any(np.allclose(to_rgb(shade), to_rgb(PUBLISHED["color"]), atol=0.1) for shade in shades)

@@ -14,7 +14,8 @@ from ave_env.scenes import Seen
 from elastic_model import load_model, load_observer, make_observer, save_model
 from elastic_model.networks import autocast
 from elastic_model.optimising import outside_autocast
-from elastic_model.storage import Checkpoint, RunScenes, load_bundle
+from elastic_model.runs import Checkpoint, RunScenes
+from elastic_model.storage import load_bundle
 from helpers import CLASSES, assert_same, ave, class_folders, noise, python, save, tinted, tiny_model
 
 TRAINERS = {
@@ -119,9 +120,11 @@ def test_a_run_goes_on_after_an_image_is_removed_but_not_on_other_data(
 
 def test_no_scene_changes_sides_when_others_are_mended_removed_or_added(data, tmp_path):
     def resumed():
-        run = RunScenes(open_scenes(data), tmp_path / "out")
-        Checkpoint(tmp_path / "out", {"data": run.fingerprint}, {}, [], run).save(1)
-        return [{part.name(index) for index in range(len(part))} for part in (run.fitting, run.tuning)]
+        scenes = RunScenes(open_scenes(data), tmp_path / "out")
+        scenes.save()
+        Checkpoint(tmp_path / "out", {}, []).save(1, {"data": scenes.fingerprint})
+        parts = scenes.fitting.source, scenes.held_out(99)
+        return [{part.name(index) for index in range(len(part))} for part in parts]
 
     whole = (file := data / "blue/blue2.png").read_bytes()
     file.write_bytes(whole[:2000])

@@ -1,19 +1,18 @@
-"""Stable-Baselines3's PPO, SAC and DQN, set up for short episodes and the attention pool."""
+"""Stable-Baselines3's PPO and SAC, set up for short episodes and the attention pool."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor, nn
 
-from ave_agents.rl.critic import AimingPolicy
 from ave_agents.rl.extractor import TokenExtractor
+from ave_agents.rl.sb3_policies import AimingPolicy, ViewPolicy
 from ave_agents.rl.settings import AgentSettings
-from ave_agents.rl.view_policy import ViewPolicy
 from ave_agents.trained import FEATURES, POINTER, ScorerShape
 from ave_env.episodes import Rules
 from ave_env.geometry import Geometry
@@ -48,7 +47,7 @@ def make_learner(settings: AgentSettings, rules: Rules, envs: VecEnv, geometry: 
     common |= {"batch_size": settings.batch, "seed": settings.seed, "device": device}
     if rules.observation == "map":
         return _ppo_on_a_map(settings, rules, envs, geometry, common)
-    return {"ppo": _ppo, "sac": _sac, "dqn": _dqn}[settings.algorithm](settings, rules, envs, common)
+    return {"ppo": _ppo, "sac": _sac}[settings.algorithm](settings, rules, envs, common)
 
 
 def _ppo_on_a_map(settings: AgentSettings, rules: Rules, envs: VecEnv, geometry: Geometry, common: Keywords) -> Learner:
@@ -87,13 +86,6 @@ def _sac(settings: AgentSettings, rules: Rules, envs: VecEnv, common: Keywords) 
     tensors = sac.policy.state_dict() | {"log_ent_coef": sac.log_ent_coef}
     optimizers = [sac.actor.optimizer, sac.critic.optimizer, sac.ent_coef_optimizer]
     return Learner(sac, nn.Sequential(sac.critic.features_extractor.pool, sac.actor.mu), tensors, optimizers)
-
-
-def _dqn(settings: AgentSettings, rules: Rules, envs: VecEnv, common: Keywords) -> Learner:
-    own: Keywords = {"target_update_interval": 2000, "exploration_fraction": 0.4, "policy_kwargs": _pooling()}
-    dqn: Any = DQN("MultiInputPolicy", **common, **_replay(settings, envs), **own)
-    playing = nn.Sequential(dqn.q_net.features_extractor.pool, dqn.q_net.q_net[0])
-    return Learner(dqn, playing, dqn.policy.state_dict(), [dqn.policy.optimizer])
 
 
 def _on_policy(settings: AgentSettings, envs: VecEnv) -> Keywords:

@@ -1,22 +1,25 @@
 """A warm start for a slow observer: imitate a search, which learns far more from each pass than RL does."""
 
 import math
+from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ave_agents.policies import Briefing, Policy
 from ave_agents.referee import Referee
-from ave_agents.rl.early_stopping import fit_while_it_gains
-from ave_agents.rl.stopping import STOP
 from ave_agents.trained import Agent, TokenPool
 from ave_agents.tuning import LayoutScorer, continued, first_sequence
 from ave_env.episodes import Rules, Setup
 from ave_env.geometry import Geometry, Layout, action_to_glimpse, glimpse_to_action, split, unit_grid
 from ave_env.support import progress
+from elastic_model.optimising import take_step
 
+STOP = 3
+"""Its place in an action, after x, y and zoom."""
 SEARCH_BATCH = 32
 PAIRS = 2
 """Each scene tries this many random moves, and their opposites."""
@@ -25,6 +28,9 @@ MOVE = (0.12, 0.12, 0.2)
 STOP_SCALE = 0.25
 """From the reward's units to the action's, so that its error doesn't swamp the aim's."""
 FIT_RATE = 1e-3
+FIT_BATCH = 256
+MOST_EPOCHS = 40
+PATIENCE = 5
 SMALLEST_TILING = 4
 
 
@@ -90,8 +96,8 @@ def search(setup: Setup, indices: np.ndarray, actions: np.ndarray, rules: Rules,
             for boxes in (split(action_to_glimpse(tried, grid, referee.geometry), grid) for tried in tries[1:]):
                 beliefs.append(referee.sense(Layout.full(boxes.reshape(referee.count, -1, 3)), grid**2).belief)
             truth = referee.truth()
-        worth = np.stack([setup.task.log_likelihood(belief, truth) for belief in beliefs])
-        weights = torch.from_numpy(worth).softmax(0).numpy()
+        log_likelihoods = np.stack([setup.task.log_likelihood(belief, truth) for belief in beliefs])
+        weights = torch.from_numpy(log_likelihoods).softmax(0).numpy()
         best = (weights[..., None, None] * tries).sum(0)
         if rules.stop:
             so_far = np.stack([setup.task.log_likelihood(each, truth) for each in (*recorder.beliefs, beliefs[0])], 1)
@@ -136,12 +142,12 @@ def imitate(agent: Agent, actions: np.ndarray, lessons: Lessons, rng: np.random.
         if lessons.actions.shape[1] > STOP and "confidence" in lessons.observations:
             _stop_when_sure(agent.body, head, lessons)
 
-    def error(rows: np.ndarray) -> torch.Tensor:
+    def error(rows: np.ndarray) -> Tensor:
         seen = {name: torch.as_tensor(part[rows], device=device) for name, part in lessons.observations.items()}
         wanted = torch.as_tensor(lessons.actions[rows], device=device)
         return nn.functional.mse_loss(agent.network(seen), wanted, reduction="sum")
 
-    return fit_while_it_gains(agent.network, error, len(lessons.actions), FIT_RATE, rng)
+    return fit_with_early_stopping(agent.network, error, len(lessons.actions), FIT_RATE, rng)
 
 
 def _stop_when_sure(pool: TokenPool, head: nn.Linear, lessons: Lessons) -> None:
@@ -154,3 +160,32 @@ def _stop_when_sure(pool: TokenPool, head: nn.Linear, lessons: Lessons) -> None:
     head.weight[STOP, pool.pass_on_confidence()] = slope
     head.weight[STOP, -pool.shape.script_steps] = at_first
     head.bias[STOP] = offset
+
+
+def fit_with_early_stopping(
+    network: nn.Module, error: Callable[[np.ndarray], Tensor], count: int, rate: float, rng: np.random.Generator
+) -> float:
+    """Lower the summed `error` of `count` rows, and keep the weights that were best on the last tenth of them.
+
+    Returns the share of that tenth's error that was removed.
+    """
+
+    def batches(rows: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(rows, max(1, math.ceil(len(rows) / FIT_BATCH)))
+
+    fitting, checking = np.split(np.arange(count), [count * 9 // 10])
+    optimizer = torch.optim.Adam(network.parameters(), rate)
+    errors = []
+    best = {}
+    for epoch in progress(range(MOST_EPOCHS), "Imitating", unit=" epochs"):
+        with torch.no_grad():
+            errors.append(sum(float(error(rows)) for rows in batches(checking)))
+        if errors[-1] == min(errors):
+            best = deepcopy(network.state_dict())
+        elif epoch - np.argmin(errors) >= PATIENCE:
+            break
+        for rows in batches(rng.permutation(fitting)):
+            error(rows).backward()
+            take_step(optimizer)
+    network.load_state_dict(best)
+    return 1 - min(errors) / max(errors[0], 1e-12)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from ave_env.support import AVEError, require_between, require_count, require_each
+from ave_env.support import AVEError, flag, require_between, require_choice, require_count, require_each
 
+Algorithm = Literal["ppo", "sac", "supervised"]
 MOST_IMITATED = 200_000
 """Their observations are held in memory."""
 PLAYED_BY = ("budget", "glimpse_grid", "opening_grid", "observation", "stop", "opening")
@@ -17,8 +18,8 @@ FOR_RL = ("reward", "opening", "stop", "token_price", "rollout", "batch", "reuse
 class AgentSettings:
     """The defaults suit a fast observer, such as Needle's."""
 
-    algorithm: Literal["ppo", "sac", "dqn", "supervised"] = "ppo"
-    """dqn chooses among the cells of a pyramid. supervised learns from the scenes' boxes to look at an object."""
+    algorithm: Algorithm = "ppo"
+    """ppo and sac are Stable-Baselines3's. supervised learns from the scenes' boxes to look at an object."""
     out: Path = Path("runs/train-agent")
     """The folder for the agent, its checkpoint and logs. Run again to resume, or with more --steps."""
     budget: int | None = None
@@ -50,18 +51,19 @@ class AgentSettings:
     """Steps that PPO gathers for each update."""
     batch: int = 256
     reuse: int = 4
-    """How often each step is learned from: PPO's epochs, or the replay ratio of SAC and DQN."""
+    """How often each step is learned from: PPO's epochs, or SAC's replay ratio."""
     lr: float = 3e-3
     gamma: float = 0.9
     buffer_gb: float = 1.9
-    """The most memory for the replay buffer of SAC or DQN."""
+    """The most memory for SAC's replay buffer."""
     levels: int = 4
-    """The most levels of the pyramid, for dqn or on a map."""
+    """The most levels of the pyramid whose cells an agent scores on a map."""
     tune_every: int = 20_000
     """Steps between scores on the held-out scenes, each with a checkpoint."""
     seed: int = 0
 
     def __post_init__(self) -> None:
+        require_choice("algorithm", self.algorithm, get_args(Algorithm))
         require_each(require_count, self, ("steps", "n_envs", "rollout", "reuse", "tune_every"))
         require_count("--crops", 1 if self.crops is None else self.crops)
         require_count("--batch", self.batch, low=2)
@@ -90,7 +92,7 @@ class AgentSettings:
         if self.observation not in (None, "tokens"):
             changed.append("observation")
         if changed:
-            raise AVEError(f"--{changed[0].replace('_', '-')} is for RL. Leave it out with --algorithm supervised.")
+            raise AVEError(f"{flag(changed[0])} is for RL. Leave it out with --algorithm supervised.")
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -1,5 +1,6 @@
 """Learn from the scenes' boxes to look at an object. It needs no reward, and so no pass of the observer."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -9,13 +10,13 @@ from torch import Tensor
 
 from ave_agents.rl.algorithms import Learner
 from ave_agents.rl.settings import AgentSettings
-from ave_agents.rl.watching import Watcher
 from ave_agents.trained import Spotter, SpotterShape
 from ave_env.episodes import Setup
 from ave_env.geometry import Geometry, centred, glimpse_to_action, reaimed
 from ave_env.scenes import SceneSource
 from ave_env.support import AVEError, on_device, to_numpy
 from elastic_model.optimising import take_step
+from elastic_model.runs import Run
 
 AIM_WEIGHT = 10.0
 
@@ -33,22 +34,24 @@ def make_learner(settings: AgentSettings, device: str) -> Learner:
     return Learner(spotter, spotter, spotter.state_dict(), [torch.optim.Adam(spotter.parameters())])
 
 
-def learn(learner: Learner, envs: Any, settings: AgentSettings, watcher: Watcher) -> None:
+def learn(learner: Learner, envs: Any, settings: AgentSettings, run: Run, check_in: Callable[[], None]) -> None:
     """The agent makes its own moves, so it learns to mend its own misses."""
     spotter = learner.model
-    first = watcher.step
+    first = run.step
     device = str(spotter.head.weight.device)
     observation, info = envs.reset(seed=settings.seed * 2**16 + first)
     for step in range(first + envs.num_envs, settings.steps + envs.num_envs, envs.num_envs):
         rows, wanted = _looks_at_objects(info, settings.glimpse_grid or 1, Geometry(envs.geometry.min_side))
         scores, actions = spotter.proposals({name: on_device(part, device) for name, part in observation.items()})
         at = on_device(rows, device)
-        _loss(spotter, scores[at], actions[at], on_device(wanted, device)).backward()
+        loss = _loss(spotter, scores[at], actions[at], on_device(wanted, device))
+        loss.backward()
         take_step(learner.optimizers[0], settings.rate(1 - step / settings.steps))
         chosen = to_numpy(actions)[np.arange(envs.num_envs), to_numpy(scores).argmax(1)]
         observation, _, _, _, info = envs.step(reaimed(chosen, envs.geometry))
-        watcher.reached(step)
-        watcher.check_in(last=step >= settings.steps)
+        run.reached(step, loss)
+        if step < settings.steps:
+            check_in()
 
 
 def _looks_at_objects(info: dict[str, Any], grid: int, square: Geometry) -> tuple[np.ndarray, np.ndarray]:

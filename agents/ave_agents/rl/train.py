@@ -1,38 +1,36 @@
 """Train an agent through the native `VecEnv`, scoring it on held-out scenes as it goes."""
 
-import math
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
-from ave_agents.rl import supervised
+import numpy as np
+
+from ave_agents.referee import require_suited
+from ave_agents.rl import sb3_loop, supervised
 from ave_agents.rl.algorithms import Learner, make_learner
-from ave_agents.rl.answers import Answered
-from ave_agents.rl.held_out import HELD_OUT_SCENES, SCORED_AT_ONCE
-from ave_agents.rl.record import agent_record
+from ave_agents.rl.held_out import HELD_OUT_SCENES, SCORED_AT_ONCE, held_out_score
+from ave_agents.rl.record import trained_in
 from ave_agents.rl.settings import AgentSettings
-from ave_agents.rl.stopping import KeepTryingToStop
 from ave_agents.rl.vec_env import make_vec_env
 from ave_agents.rl.warm_starts import new_to_the_observer, warm_start
-from ave_agents.rl.watching import Reporting, Watcher
 from ave_agents.trained import Agent, load_agent
 from ave_env.episodes import Rules, Setup
 from ave_env.gym import VectorPyramidActions
-from ave_env.scenes import USUAL_CROPS, RandomCrops, SceneSource, sample
+from ave_env.scenes import USUAL_CROPS, Derived, RandomCrops, SceneSource, load_scene, sample
 from ave_env.support import (
     AVEError,
-    average_gradients,
     copy_from_first,
     is_first_process,
     is_reference,
     load_attribute,
     process_count,
-    process_rank,
     say,
 )
 from elastic_model.optimising import outside_autocast
-from elastic_model.storage import Checkpoint, Readable, RunScenes, is_endless, readable_part
+from elastic_model.runs import Run, RunScenes, is_endless
 
 SCRIPT_SCENES = 200
 
@@ -42,15 +40,15 @@ def train_agent(settings: AgentSettings, setup: Setup, seeds: Sequence[int] = ()
     """On the setup's scenes, sharing its cached encodings. `seeds` are those of all the runs that make one method."""
     setup.require_truth()
     source = new_to_the_observer(setup) if settings.imitate and settings.observation == "map" else setup.source
-    run = RunScenes(source, settings.out)
-    fitting = Readable(run.fitting, settings.out)
-    scored = readable_part(sample(run.tuning, HELD_OUT_SCENES, seed=0), settings.out)
-    held_out = setup.over(scored, SCORED_AT_ONCE)
+    scenes = RunScenes(source, settings.out)
+    held_out = setup.over(scenes.held_out(HELD_OUT_SCENES), SCORED_AT_ONCE)
     rules = _rules(settings, held_out)
     settings = replace(settings, **{name: getattr(rules, name) for name in settings.rules})
-    if _chooses_cells(settings):
+    if settings.observation == "map":
         settings = replace(settings, levels=min(settings.levels, held_out.geometry.levels_to_limit(rules.glimpse_grid)))
-    training = _training_scenes(settings, fitting, held_out)
+    run = Run("train-agent", settings, AgentSettings, scenes, **_resolved(held_out))
+
+    training = _training_scenes(settings, scenes.fitting, held_out)
     device = held_out.settings.device
     if settings.algorithm == "supervised":
         envs = supervised.make_envs(settings, training, held_out)
@@ -60,26 +58,61 @@ def train_agent(settings: AgentSettings, setup: Setup, seeds: Sequence[int] = ()
         held_out.share_encodings_with(envs.envs.unwrapped.adapter.setup)
         learner = make_learner(settings, rules, envs, held_out.geometry, device)
 
-    record = agent_record(settings, run, held_out)
-    if seeds:
-        record["seeds"] = list(seeds)
+    record = {"algorithm": settings.algorithm, "rules": settings.rules, "levels": settings.levels}
+    record |= trained_in(held_out) | {"made_by": run.made_by} | ({"seeds": list(seeds)} if seeds else {})
     agent = Agent(learner.network, record)
-    agent.seen = run.seen
-    identity = record["made_by"]["settings"]
-    checkpoint = Checkpoint(settings.out, identity, learner.tensors, learner.optimizers, run, extendable=True)
-    is_new = not checkpoint.exists()
-    first = _resume(agent, checkpoint, settings, held_out)
-    if settings.imitate and is_new:
+    agent.seen = scenes.seen
+    run.on_save = partial(_save_agent, agent, run)
+    resumed = _resume(run, learner, settings, held_out)
+    if settings.imitate and not resumed:
         if is_first_process():
-            warm_start(agent, settings, rules, held_out.over(sample(fitting, SCRIPT_SCENES, seed=0)), training)
+            warm_start(agent, settings, rules, held_out.over(sample(scenes.fitting, SCRIPT_SCENES, seed=0)), training)
         copy_from_first(learner.tensors.values())
-        checkpoint.save(0)
-    watcher = Watcher(settings, agent, checkpoint, held_out, first)
-    with watcher.until_done(envs.close):
-        if first < settings.steps:
-            learn = supervised.learn if settings.algorithm == "supervised" else _reinforce
-            learn(learner, envs, settings, watcher)
+        run.save()
+
+    scored_at = run.step
+
+    def score() -> None:
+        result = held_out_score(held_out, agent, rules.budget)
+        agent.record["held_out"] = result._asdict()
+        run.log({"held_out/score": result.score})
+        say(f"step {run.step:,}: {result}")
+
+    def check_in() -> None:
+        nonlocal scored_at
+        if run.step - scored_at >= settings.tune_every:
+            scored_at = run.step
+            run.save()
+            score()
+
+    with run.training(settings.steps), closing(envs):
+        if run.step < settings.steps:
+            score()
+            learn = supervised.learn if settings.algorithm == "supervised" else sb3_loop.learn
+            learn(learner, envs, settings, run, check_in)
+        score()
+    if is_first_process():
+        _save_agent(agent, run)
     return agent
+
+
+def _save_agent(agent: Agent, run: Run) -> None:
+    agent.record["step"] = run.step
+    agent.save(run.folder)
+
+
+def _resolved(setup: Setup) -> dict[str, Any]:
+    """What decides the result, beside the run's own settings."""
+    return {
+        "model": setup.spec.fingerprint,
+        "precision": getattr(setup.observer, "precision", None),
+        "task": setup.task.fingerprint or type(setup.task).__qualname__,
+        "resampling": setup.spec.resampling,
+        "fit": setup.fit,
+        "min_side": setup.spec.min_side,
+        "scene_size": setup.spec.scene_size,
+        "processes": process_count(),
+    }
 
 
 def _rules(settings: AgentSettings, setup: Setup) -> Rules:
@@ -101,18 +134,14 @@ def _rules(settings: AgentSettings, setup: Setup) -> Rules:
     return rules
 
 
-def _chooses_cells(settings: AgentSettings) -> bool:
-    return settings.observation == "map" or settings.algorithm == "dqn"
-
-
 def _make_envs(settings: AgentSettings, training: SceneSource, held_out: Setup) -> Any:
     rules = settings.rules
     rules["opening_grid"] = settings.opening_grid or settings.glimpse_grid  # With None, it would be the model's.
-    pyramid = partial(VectorPyramidActions, levels=settings.levels, overlap=settings.observation == "map")
+    pyramid = partial(VectorPyramidActions, levels=settings.levels, overlap=True)
     return make_vec_env(
         "AVE/Photos-v0",
         settings.n_envs,
-        wrapper=pyramid if _chooses_cells(settings) else None,
+        wrapper=pyramid if settings.observation == "map" else None,
         data=training,
         unlabelled=False,
         model=held_out.observer,
@@ -123,38 +152,21 @@ def _make_envs(settings: AgentSettings, training: SceneSource, held_out: Setup) 
     )
 
 
-def _resume(agent: Agent, checkpoint: Checkpoint, settings: AgentSettings, held_out: Setup) -> int:
-    """The steps already taken. A finished agent that is to be trained further is kept as it is, too."""
-    if not (checkpoint.exists() and (settings.out / "agent.json").exists()):
-        return checkpoint.restore()
-    earlier = load_agent(settings.out)
-    earlier.check_setup(held_out)  # It names both models, and the first release's checkpoint lacks the resampling.
+def _resume(run: Run, learner: Learner, settings: AgentSettings, held_out: Setup) -> bool:
+    """Whether there was a checkpoint. A finished agent that is to be trained further is also kept as it is."""
+    if not all((run.folder / name).exists() for name in ("agent.json", "checkpoint.json")):
+        return run.resume(learner.tensors, learner.optimizers, extendable=True)
+    earlier = load_agent(run.folder)
     began = earlier.record["made_by"]["settings"]
-    checkpoint.identity["model"] = began["model"]  # It may be None, for a model that was known only by its name.
-    first = checkpoint.restore()
-    planned = began["steps"]
-    agent.record["held_out"] = earlier.record.get("held_out")
-    if planned <= first < settings.steps and is_first_process():
-        earlier.save(kept := settings.out / f"steps-{planned}")
-        say(f"Going on from step {first:,}. The agent as it was is kept in {kept}.")
-    return first
-
-
-def _reinforce(learner: Learner, envs: Any, settings: AgentSettings, watcher: Watcher) -> None:
-    """Processes each play their own episodes and average their gradients, as in DD-PPO."""
-    model = learner.model
-    first = watcher.step
-    model.num_timesteps = first // process_count()
-    own_offset = process_rank() * settings.n_envs
-    model.set_random_seed(settings.seed * 2**16 % 2**31 + (first + own_offset) % 2**31)  # new scenes after a resume
-    learner.optimizers[0].register_step_pre_hook(lambda *_: average_gradients(model.policy.parameters()))
-    model.set_logger(watcher.log)
-    callbacks: list[Any] = [Reporting(watcher)]
-    if settings.stop and settings.algorithm == "ppo" and settings.observation != "map":
-        callbacks.append(KeepTryingToStop())
-    interval = 1 if settings.algorithm == "ppo" else 1000
-    own_steps = math.ceil(settings.steps / process_count()) - model.num_timesteps
-    model.learn(own_steps, callbacks, log_interval=interval, reset_num_timesteps=False)
+    if began["model"] is None:  # That model was known only by its name.
+        run.settings["model"] = None
+    run.resume(learner.tensors, learner.optimizers, extendable=True)
+    require_suited(earlier, held_out)  # Checkpoints of the first release don't record the resampling.
+    if began["steps"] <= run.step < settings.steps and is_first_process():
+        kept = run.folder / f"steps-{began['steps']}"
+        earlier.save(kept)
+        say(f"Going on from step {run.step:,}. The agent as it was is kept in {kept}.")
+    return True
 
 
 def _training_scenes(settings: AgentSettings, fitting: SceneSource, held_out: Setup) -> SceneSource:
@@ -162,7 +174,21 @@ def _training_scenes(settings: AgentSettings, fitting: SceneSource, held_out: Se
     if min_crop == 1:
         return fitting
     by_observer = fitting.labelled == "none" and held_out.task.truth_needs_observer and not fitting.augmented
-    labelled = Answered(held_out.over(fitting, 1)) if by_observer else fitting
+    labelled = _Answered(held_out.over(fitting, 1)) if by_observer else fitting
     return RandomCrops(
         labelled, min_crop, settings.seed, settings.crops or (2 if held_out.caches_encodings else USUAL_CROPS)
     )
+
+
+class _Answered(Derived):
+    """Unlabelled scenes with the observer's answers as labels, so that a scene's crops share one full-view pass."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup.source)
+        self.setup = setup
+        self.labelled = "single"
+        self.label = cache(self._truth)  # type: ignore[method-assign]  # The task would need the scene decoded again.
+
+    def _truth(self, index: int) -> int:
+        scene = load_scene(self.source, index, self.setup.spec.scene_size, self.setup.fit)
+        return int(self.setup.task.truths([scene], np.zeros(1, np.int64))[0])

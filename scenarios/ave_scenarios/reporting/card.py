@@ -1,19 +1,16 @@
 """README.md for a trained agent or method, which Hugging Face shows as its model card."""
 
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from ave_env.support import flag, write_text
+from ave_env.support import flag, process_count, write_text
 from ave_scenarios.reporting.tables import Row, as_markdown, printable, with_interval
 
 HEADER = "---\nlibrary_name: ave\ntags:\n- active-visual-exploration\n- reinforcement-learning\n---\n"
 START = "<!-- AVE rewrites from here -->"
 END = "<!-- to here -->"
-OWN_FOLDERS = re.compile(r"(^|[,=])(?:/|~|[A-Za-z]:\\)[^,]*?(?=[^,/\\]*(,|$))")
-"""The start of an absolute path, which tells of the user's own machine."""
 CAPTION = "On training scenes that were held out from the run, with 95% intervals. They are not test scores."
 
 
@@ -36,7 +33,10 @@ def write_card(command: str, settings: Any, preset: Mapping[str, Any], scores: S
 
 
 def _command_line(command: str, settings: Any, preset: Mapping[str, Any]) -> str:
-    words = ["ave", command]
+    from elastic_model.runs import without_folders  # It loads torch, which `ave --help` must not.
+
+    torchrun = ["torchrun", "--nproc-per-node", str(process_count()), "-m", "ave_scenarios"]
+    words = [*(torchrun if process_count() > 1 else ["ave"]), command]
     for field in fields(settings):
         value = getattr(settings, field.name)
         if field.name == "out" or value == preset.get(field.name, field.default):
@@ -44,7 +44,7 @@ def _command_line(command: str, settings: Any, preset: Mapping[str, Any]) -> str
         if isinstance(value, bool):
             words.append(flag(field.name if value else f"no_{field.name}"))
         else:
-            words += [flag(field.name), OWN_FOLDERS.sub(r"\1path/to/", printable(value))]
+            words += [flag(field.name), without_folders(printable(value))]
     return shlex.join(words)
 
 
