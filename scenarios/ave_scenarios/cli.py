@@ -25,7 +25,7 @@ GROUPS = {
         "frontier": "Draw earlier comparisons on one frontier of score against cost",
     },
     "Train": {
-        "train-agent": "Train an agent for a frozen observer: PPO, SAC or DQN",
+        "train-agent": "Train an agent for a frozen observer: PPO or SAC, or from boxes",
         "train-method": "Train an observer and its policy together",
         "transfer": "Fit a linear head, or a map observer, to new classes",
         "adapt": "Make a pretrained ViT elastic, from unlabelled photographs",
@@ -76,10 +76,10 @@ def run(arguments: Sequence[str]) -> int:
     name = _chosen_command(arguments)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:
-        from ave_env.support import AVEError, process_count, with_peers
+        from ave_env.support import AVEError, launched_processes, with_peers
 
         try:
-            if name in SINGLE_PROCESS and process_count() > 1:
+            if name in SINGLE_PROCESS and launched_processes() > 1:
                 raise AVEError("This command can't share its work between processes. Run it without torchrun.")
             module = module_of(name)
             with _defaults(name, module, arguments[1:]) as defaults:

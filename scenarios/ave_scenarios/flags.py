@@ -33,8 +33,9 @@ class DataFlags:
         if self.data is None and split == "train":
             raise AVEError("This needs training scenes: pass --data PATH.")
         source = open_scenes(self.data, self.split or split, self.labels, unlabelled)
+        source = sample(source, self.limit, self.seed)
         say_what_was_read(source)
-        return sample(source, self.limit, self.seed)
+        return source
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class GridFlags:
 @dataclass(frozen=True)
 class ScoringFlags(GridFlags, ModelFlags):
     batch: int | None = None
-    """Scenes played at once: by default 32 on a CPU, and 256 on a GPU."""
+    """Scenes played at once: by default 32 on a CPU, 256 on a GPU, and 8 if they may be over 2,048 px."""
     skip_broken: bool = False
     """Skip and list unreadable images, rather than stop at the first."""
     allow_seen: bool = False

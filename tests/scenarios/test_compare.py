@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ave_agents.referee.referee import Referee
-from ave_scenarios.evaluation.batches import batches
 from ave_scenarios.evaluation.results import Results
+from ave_scenarios.evaluation.runner import split_scenes
 from ave_scenarios.reporting.tables import as_latex, as_markdown
 from elastic_model import save_model
 from helpers import TORCHRUN, ave, noise, python, read_csv, save, tiny_model
@@ -54,7 +54,7 @@ def plays(monkeypatch):
 
 @given(st.integers(1, 500), st.integers(1, 40))
 def test_batches_visit_each_scene_exactly_once(count, size):
-    parts = batches(np.arange(count), size)
+    parts = split_scenes(np.arange(count), size)
     assert (
         sorted(np.concatenate(parts)) == list(range(count))
         and 0 < min(map(len, parts)) <= max(map(len, parts)) <= size + 1
@@ -81,7 +81,7 @@ def test_compare_writes_the_contracts_table_and_pictures(command, tmp_path, caps
 def test_a_cut_off_run_resumes_but_never_reuses_other_settings(command, folders, tmp_path, plays, monkeypatch):
     data = shutil.copytree(folders, tmp_path / "data")
     command = *command, "--data", data, "--out", tmp_path / "out"
-    monkeypatch.setattr(Results, "write", lambda self, _: results.append(self.rows))
+    monkeypatch.setattr(Results, "_write", lambda self, _: results.append(self.rows))
     results = []
     play = Referee.play
     with monkeypatch.context() as patch:

@@ -5,7 +5,7 @@ import torch
 from ave_env import Belief, ObserverSpec
 from ave_env.geometry import around, split
 from ave_scenarios import evaluate
-from ave_scenarios.elasticity.supplement import overlap, reduced_blocks, with_redundant
+from ave_scenarios.elasticity.experiments import overlap, reduced_blocks, with_redundant
 from ave_scenarios.embeddings.command import sixty_thirty_ten
 from ave_scenarios.embeddings.networks import BACKBONES, build
 from elastic_model import load_model, save_model

@@ -9,8 +9,8 @@ from ave_agents import Policy, register_policy
 from ave_agents.roster.names import POLICIES
 from ave_env import AVEError, Needle
 from ave_scenarios import evaluate
-from ave_scenarios.evaluation.gallery import _spread
-from ave_scenarios.evaluation.looks import token_density
+from ave_scenarios.evaluation.episodes import spread_out
+from ave_scenarios.evaluation.figures import token_density
 from ave_scenarios.view.session import Session
 from ave_scenarios.view.settings import Settings as ViewSettings
 from helpers import assert_same, ave, read_csv
@@ -128,7 +128,7 @@ def test_figures_fit_a_column_and_latex_has_the_best_in_bold():
     lines = results.figures["accuracy"].axes[0].get_lines()
     assert len({line.get_linestyle() for line in lines}) == len({line.get_marker() for line in lines}) == 3
     header, *rows = (line.split("&") for line in results.latex.splitlines() if "&" in line)
-    assert [cell.strip(" \\") for cell in header] == ["policy", "4 tokens", "8 tokens"]
+    assert [cell.strip(" \\") for cell in header] == ["policy", "4 tokens", "up to 8 tokens"], "GRID spends 4 of 8"
     assert [["textbf" in cell for cell in row[1:]] for row in rows] == [[True, False], [True, True], [False, False]]
     numbers = [text.get_text() for text in results.figures["gallery"].axes[8].texts]
     assert numbers == ["1", "2"] and not results.figures["gallery"].axes[0].texts
@@ -136,14 +136,14 @@ def test_figures_fit_a_column_and_latex_has_the_best_in_bold():
 
 
 def test_the_map_of_looks_spreads_each_token_over_its_box():
-    density = token_density(np.array([[0, 0, 1], [0.5, 0, 0.25], [0, 0, 0]]))
+    density = token_density(np.array([[0, 0, 1], [0.5, 0, 0.25], [0, 0, 0]]), np.ones(3))
     assert_same([density[5, 40], density[40, 5], density.mean()], [8.5, 0.5, 1], 1e-9)
 
 
 def test_crops_of_one_photograph_count_once_and_too_few_have_no_interval(observer):
     results = evaluate("samples", model=observer, policies="grid,random", budgets=4)
     assert "on 48 scenes from 6 images" in str(results)
-    assert len({place % 6 for place in _spread(results._scores[0])}) == 4
+    assert len({place % 6 for place in spread_out(results._scores[0])}) == 4
     few = evaluate(policies="grid,ppo", **NEEDLE | {"limit": 4})
     assert np.isnan([few.rows[0]["ci_low"], few.differences[0]["ci_high"], few.differences[0]["p"]]).all()
     assert "nan" not in str(few) + few.latex and "Intervals need 5" in str(few)

@@ -19,9 +19,11 @@ def test_the_finding_names_the_best_its_lead_and_whoever_is_out_of_competition()
     said = evaluate(Blobs(), policies="grid,greedy,map-oracle", budgets=[8, 24, 256], **SEARCH)
     (lead,) = (row for row in said.differences if (row["budget"], row["policy"]) == (24, "greedy"))
     assert (
-        said.finding.startswith("At 24 tokens, greedy scores best.") and "map-oracle (privileged) has" in said.finding
+        said.finding.startswith("At a budget of 24 tokens, greedy scores best.")
+        and "map-oracle (privileged) has" in said.finding
     )
     assert f"{lead['difference']:+.1f}" in said.finding and ("within noise" in said.finding) == (lead["p"] >= 0.05)
+    assert "other budgets: " in said.finding and " at 8 (" in said.finding and " at 256 (" in said.finding
     tied = evaluate(Blobs(), policies="grid,central", budgets=16, **SEARCH)
     assert "senses the same patches as central" in tied.finding
 
@@ -64,7 +66,7 @@ def test_a_reader_steps_through_an_episode_with_the_policies_side_by_side(browse
     browser.get(shutil.copy(tmp_path / "run/report.html", tmp_path / "alone.html").as_uri())
     assert browser.find_element("css selector", "h1 + p").text == results.finding
     table = browser.find_element("tag name", "table")
-    assert [cell.text for cell in table.find_elements("tag name", "th")] == ["policy", "9 tokens", "16 tokens"]
+    assert [cell.text for cell in table.find_elements("tag name", "th")] == ["policy", "up to 9 tokens", "16 tokens"]
     assert table.find_element("tag name", "caption").rect["y"] < table.find_element("tag name", "th").rect["y"]
     assert table.find_elements("class name", "best")
     assert browser.execute_script("return [...document.images].every(image => image.naturalWidth > 0)")

@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score
 
 from ave_env.tasks import statistics
 from ave_env.tasks.multi_label import MultiLabel
-from ave_scenarios.elasticity.ranks import critical_difference, mean_ranks
+from ave_scenarios.elasticity.analysis import critical_difference, mean_ranks
 from ave_scenarios.evaluation.seeds import OverSeeds
 from ave_scenarios.evaluation.tables import holm, tokens_to_reach
 

@@ -114,7 +114,7 @@ def _play(
     called = _called(settings) + " (yours)" * (_called(settings) in case.rivals)
     policies = {name: _rival(name) for name in case.rivals}
     policies |= {called: settings.policy} if settings.policy else {}
-    fixed = {name: getattr(case, name) for name in ("task", "model", "budgets", "glimpse_grid", "fit")}
+    fixed = {name: getattr(case, name) for name in ("task", "model", "budgets", "fit")}
     is_generated = case.data not in OWN_DATA
     limit = min(case.scenes, settings.limit or case.scenes) if is_generated else settings.limit
     comparison: dict[str, Any] = {"data": source, "policies": policies, "limit": limit, "device": settings.device}

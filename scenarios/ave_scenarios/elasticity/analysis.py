@@ -1,14 +1,38 @@
-"""Each experiment's CSV, table and figure."""
+"""Each experiment's CSV, table and figure; the models' mean ranks; and a picture of the perturbations."""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from scipy import stats
 
+from ave_env.episodes import Setup
 from ave_env.geometry import Perturbation
-from ave_scenarios.elasticity.ranks import critical_difference, diagram, mean_ranks
-from ave_scenarios.elasticity.sweep import Condition, perturbed
+from ave_scenarios.elasticity.experiments import Condition, perturbed
 from ave_scenarios.evaluation import Scored
-from ave_scenarios.reporting import Curve, Report, add_legend, draw_curves, new_figure, styled, with_interval
+from ave_scenarios.reporting import (
+    SIZE,
+    Curve,
+    Report,
+    add_legend,
+    draw_curves,
+    new_figure,
+    scene_pixels,
+    seen,
+    shortened,
+    show,
+    styled,
+    with_interval,
+)
 
+STAGES = {
+    "The plain grid": Perturbation(),
+    "Scale 0.5 to 1.5": Perturbation((0.5, 1.5)),
+    "and shake 50%": Perturbation((0.5, 1.5), 0.5),
+    "and 20% dropped": Perturbation((0.5, 1.5), 0.5, 0.2),
+}
 Scores = dict[str, dict[str, Scored]]
 """By model, then by a condition's key."""
 
@@ -70,3 +94,54 @@ def write_ranks(report: Report, conditions: list[Condition], scores: Scores) -> 
     shared = {"conditions": len(keys), "critical_difference": difference}
     report.data("ranks", [{"model": m, "mean_rank": float(r)} | shared for m, r in zip(scores, ranks, strict=True)])
     report.figure("ranks", diagram(list(scores), ranks, difference, len(keys)))
+
+
+def mean_ranks(scores: np.ndarray) -> np.ndarray:
+    """From scores (conditions, models). The best has rank 1, and ties share."""
+    return stats.rankdata(-scores, axis=1).mean(0)
+
+
+def critical_difference(models: int, conditions: int, alpha: float = 0.05) -> float:
+    """Mean ranks further apart than this differ significantly."""
+    q = stats.studentized_range.ppf(1 - alpha, models, np.inf) / math.sqrt(2)
+    return float(q * math.sqrt(models * (models + 1) / (6 * conditions)))
+
+
+@styled
+def diagram(names: Sequence[str], ranks: np.ndarray, difference: float, conditions: int) -> Figure:
+    """The critical-difference diagram of the Nemenyi test. A bar joins each run of models that can't be told apart."""
+    order = np.argsort(ranks, kind="stable")
+    count = len(names)
+    figure = new_figure(7, 1.6 + 0.35 * count)
+    axes = figure.subplots()
+    axes.hlines(np.arange(count), 1, ranks[order], color="0.8", linewidth=1)
+    axes.plot(ranks[order], np.arange(count), "o", color="black")
+    reached = 0
+    for first in range(count):
+        last = int(np.searchsorted(ranks[order], ranks[order[first]] + difference, side="right")) - 1
+        if last > max(first, reached):
+            axes.plot(ranks[order[[first, last]]], [first + 0.3] * 2, color="#0072B2", linewidth=4)
+            reached = last
+    axes.errorbar(1 + difference / 2, -0.8, xerr=difference / 2, color="black", capsize=3)
+    axes.annotate(f"critical difference {difference:.2f}", (1, -0.8), xytext=(0, 6), textcoords="offset points")
+    axes.set_yticks(np.arange(count), [shortened(names[index], 36) for index in order])
+    axes.set(ylim=(count - 0.4, -1.7), xlim=(0.9, max(count, 1 + difference) + 0.1), xticks=range(1, count + 1))
+    axes.set_xlabel(f"Mean rank over {conditions} conditions (1 is best).\nA bar joins those not told apart.")
+    return figure
+
+
+@styled
+def picture(setup: Setup, scene: int) -> Figure:
+    """What the perturbations do to one scene, applied one after another."""
+    pixels = scene_pixels(setup, scene)
+    figure = new_figure(13, 3.7)
+    middles = (np.arange(SIZE) + 0.501) / SIZE
+    for axes, (title, perturbation) in zip(figure.subplots(1, len(STAGES)), STAGES.items(), strict=True):
+        boxes = perturbed(perturbation)[1](setup.spec.native_grid, np.random.default_rng(0))
+        inside = (boxes[:, :2, None] <= middles) & (middles < boxes[:, :2, None] + boxes[:, 2:, None])
+        overlap = (inside[:, 1].T.astype(np.float32) @ inside[:, 0] > 1)[..., None]
+        view = seen(setup, pixels, boxes)
+        show(axes, np.where(overlap, view // 2 + 127, view), boxes)
+        axes.set_title(title)
+    figure.supxlabel("Overlaps are lightened; grey is unseen.", fontsize=9)
+    return figure

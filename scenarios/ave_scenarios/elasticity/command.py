@@ -1,6 +1,5 @@
 """Runs the chosen experiments on each model, and writes a CSV and a figure for each."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -8,28 +7,15 @@ from typing import Any, Literal
 import numpy as np
 
 from ave_env.episodes import Setup
-from ave_env.support import is_first_process, require_choice, require_count, values_of
+from ave_env.support import is_first_process, require_choice, require_count
 from ave_env.tasks import NamingClasses, resolve_task
-from ave_scenarios.elasticity import protocol, supplement
-from ave_scenarios.elasticity.analysis import Scores, write_experiment, write_ranks
-from ave_scenarios.elasticity.picture import picture
-from ave_scenarios.elasticity.sweep import Condition, Sampled
+from ave_scenarios.elasticity.analysis import Scores, picture, write_experiment, write_ranks
+from ave_scenarios.elasticity.experiments import EXPERIMENTS, Condition, Sampled, combined
 from ave_scenarios.evaluation import Entry, Runner, listed, names
 from ave_scenarios.flags import ScoringFlags
 from ave_scenarios.reporting import Report, check_repeat, marked, run_record
 
-EXPERIMENTS: dict[str, Callable[[int], list[Condition]]] = {
-    "single": protocol.single,
-    "pairs": protocol.pairs,
-    "combined": protocol.combined,
-    "scarce": protocol.scarce,
-    "stability": protocol.stability,
-    "density": supplement.density,
-    "blocks": supplement.blocks,
-    "redundancy": supplement.redundancy,
-    "sharpening": supplement.sharpening,
-    "overlap": supplement.overlap,
-}
+ELASTIC_SHARES = (0.0, 0.15, 0.5, 1.0)
 TRAINING = ("share", "patchmix")
 RANKED = ("single", "pairs", "combined")
 
@@ -58,23 +44,26 @@ def run(settings: Settings) -> None:
     asked = list(dict.fromkeys(name for item in asked for name in (EXPERIMENTS if item == "all" else [item])))
     for name in asked:
         require_choice("experiment", name, [*EXPERIMENTS, *TRAINING])
-    runner = Runner(settings.scenes("val", settings.unlabelled), settings.out, **values_of(settings, ScoringFlags))
+    runner = Runner(settings.scenes("val", settings.unlabelled), settings, settings.out)
     report = Report(settings.out)
     results = {}
+    setups: list[Setup] = []
 
     if sweeps := {name: EXPERIMENTS[name](settings.points) for name in asked if name in EXPERIMENTS}:
         default = resolve_task(settings.task, runner.source).default_model(runner.source)
         models = listed(settings.model or default, "--model")
         setups = [runner.setup(_fed(model, runner) if settings.feeding == "paper" else model) for model in models]
         runner.unseen.leave_out((setup.spec.name, setup.spec.seen) for setup in setups)
-        check_repeat(settings.repeat, runner.fingerprints())
-        scores = _score(runner, {w.spec.name: w for w in setups}, [c for each in sweeps.values() for c in each])
+        check_repeat(settings.repeat, runner.fingerprints(setups))
+        conditions = [condition for sweep in sweeps.values() for condition in sweep]
+        scores = _score(runner, {setup.spec.name: setup for setup in setups}, conditions)
         results = {name: (conditions, scores) for name, conditions in sweeps.items()}
     for name in (name for name in asked if name in TRAINING):
-        conditions = protocol.combined(settings.points)
+        conditions = combined(settings.points)
         trained = _trained(name, settings, runner)
         runner.unseen.leave_out((label, setup.spec.seen) for label, setup in trained.items())
         results[name] = conditions, _score(runner, trained, conditions)
+        setups += trained.values()
 
     if is_first_process():
         for name, (conditions, scores) in results.items():
@@ -82,9 +71,9 @@ def run(settings: Settings) -> None:
         if ranked := [c for name in RANKED for c in sweeps.get(name, ())]:
             write_ranks(report, ranked, results[next(iter(sweeps))][1])
         shown = int(np.setdiff1d(runner.unseen.indices, list(runner.skipped))[0])
-        report.figure("perturbations", picture(runner.setups[0], shown), ["png"])
-        print(*runner.notes(), sep="\n")
-        report.finish(run_record("elasticity", settings, runner.fingerprints(), skipped=runner.skipped_names()))
+        report.figure("perturbations", picture(setups[0], shown), ["png"])
+        print(*runner.notes(setups), sep="\n")
+        report.finish(run_record("elasticity", settings, runner.fingerprints(setups), skipped=runner.skipped_names()))
 
 
 def _fed(model: Any, runner: Runner) -> Any:
@@ -96,17 +85,25 @@ def _fed(model: Any, runner: Runner) -> Any:
 
 
 def _trained(experiment: str, settings: Settings, runner: Runner) -> dict[str, Setup]:
-    from ave_scenarios.elasticity.training_sweeps import trained, variants
-    from elastic_model.training import PRESETS, Recipe
+    """The models that an experiment trains for itself, by their labels."""
+    from elastic_model.training import PRESETS, Recipe, train_model
 
     require_choice("recipe", settings.recipe, PRESETS)
     recipe = replace(Recipe(**PRESETS[settings.recipe]), seed=settings.seed, device=settings.device)
     recipe = replace(recipe, epochs=settings.epochs or recipe.epochs)
     source = replace(settings, split="train", limit=None).scenes("train")
-    models = {
-        label: trained(each, source, settings.out / "models") for label, each in variants(experiment, recipe).items()
-    }
-    return {label: runner.setup(folder) for label, folder in models.items()}
+    if experiment == "share":
+        recipes = {f"{share:.0%} elastic": replace(recipe, elastic_share=share) for share in ELASTIC_SHARES}
+    else:
+        mixed = replace(recipe, patchmix=recipe.patchmix or 1.0)
+        recipes = {"with PatchMix": mixed, "without": replace(recipe, patchmix=0.0)}
+    setups = {}
+    for label, each in recipes.items():
+        print(f"Training with {each.elastic_share:.0%} elastic batches and PatchMix α = {each.patchmix:g}")
+        # The folder is named by what varies, so that the two experiments share their common model.
+        folder = settings.out / "models" / f"share-{each.elastic_share:g}-patchmix-{each.patchmix:g}"
+        setups[label] = runner.setup(train_model(replace(each, out=folder), source))
+    return setups
 
 
 def _score(runner: Runner, setups: dict[str, Setup], conditions: list[Condition]) -> Scores:
@@ -114,7 +111,7 @@ def _score(runner: Runner, setups: dict[str, Setup], conditions: list[Condition]
     scores = {}
     for label, setup in setups.items():
         policies = {key: Sampled(condition, setup.spec.native_grid) for key, condition in distinct.items()}
-        entries = [Entry(key, policy, policy.most_tokens()) for key, policy in policies.items()]
-        scored = runner.evaluate(setup, entries)
+        entries = [Entry(key, policy, policy.most_tokens(), setup) for key, policy in policies.items()]
+        scored = runner.score(entries)
         scores[marked(label, ", ".join(scored[0].observer_marks))] = dict(zip(distinct, scored, strict=True))
     return scores

@@ -14,15 +14,14 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ave_scenarios.evaluation.entry import Scored
-from ave_scenarios.evaluation.gallery import MOST_POLICIES, at_one_budget
-from ave_scenarios.evaluation.glance import glances
-from ave_scenarios.evaluation.headline import finding
-from ave_scenarios.evaluation.replay import replay, step_count
-from ave_scenarios.reporting import MOST_BOLD, SIZE, Bold, Table
+from ave_scenarios.evaluation.episodes import at_one_budget, close_up, most_disputed, most_typical, replay, step_count
+from ave_scenarios.evaluation.scores import Scored
+from ave_scenarios.evaluation.tables import budget_in_words, finding
+from ave_scenarios.reporting import MOST_BOLD, SIZE, Bold, Table, without_folders
 
-MOST_EPISODES = 4
 MOST_FRAMES = 13
+LARGEST_TARGET = 0.2
+"""A larger one needs no close-up."""
 
 
 def _embedded(data: io.BytesIO, kind: str) -> str:
@@ -39,16 +38,6 @@ def _svg(figure: Figure) -> str:
     return _embedded(data, "svg+xml")
 
 
-def _disagreements(shown: Sequence[Scored]) -> tuple[list[dict[str, Any]], int]:
-    """Episodes in which the policies differ most, each from another image while there are any; and how many differ."""
-    first = shown[0]
-    spread = np.ptp(np.array([scored.outcomes["outcome"] for scored in shown], float), axis=0)
-    by_image: dict[int, int] = {}
-    for place in sorted(first.layouts, key=lambda each: (-spread[each], each)):
-        by_image.setdefault(int(first.outcomes["origin"][place]), place)
-    return [_stepped(shown, place) for place in list(by_image.values())[:MOST_EPISODES]], int(np.count_nonzero(spread))
-
-
 def _stepped(shown: Sequence[Scored], place: int) -> dict[str, Any]:
     """Each frame lists the steps at which it shows, as a policy that has finished keeps its last."""
     most = max(step_count(scored, place) for scored in shown)
@@ -60,23 +49,25 @@ def _stepped(shown: Sequence[Scored], place: int) -> dict[str, Any]:
             episode = replay(scored, place, after)
             frames.append({"at": [number for number, _ in group], "episode": episode, "seen": _jpeg(episode.seen)})
         lanes.append({"policy": scored.label, "frames": frames})
-    name = shown[0].setup.source.name(int(shown[0].outcomes["scene"][place]))
+    name = without_folders(shown[0].setup.source.name(int(shown[0].outcomes["scene"][place])))
     about = {"name": name, "truth": shown[0].words(place)[0], "picture": _jpeg(episode.scene, 2 * SIZE)}
     return about | {"steps": steps, "lanes": lanes}
 
 
 def _at_a_glance(shown: Sequence[Scored]) -> dict[str, Any] | None:
-    """The episode whose outcomes follow the policies' scores most closely."""
-    outcomes = np.array([scored.outcomes["outcome"] for scored in shown], float)
-    agreement = (outcomes.mean(1) - outcomes.mean()) @ outcomes
-    place = max(shown[0].layouts, key=lambda each: agreement[each], default=None)
-    if place is None or not np.ptp(outcomes[:, place]) or not (each := glances(shown, place)):
+    """How sharply each policy saw the goal, if a typical episode has one small target."""
+    place = most_typical(shown)
+    if place is None or any(scored.logs[place].depiction for scored in shown):
         return None
-    views = [
-        {"policy": scored.label, "episode": episode, "close_up": _jpeg(close_up), "across": across}
-        for scored, episode, close_up, across in each
-    ]
-    return {"truth": shown[0].words(place)[0], "picture": _jpeg(each[0].episode.scene, 2 * SIZE), "views": views}
+    episodes = [replay(scored, place) for scored in shown]
+    targets = episodes[0].targets
+    if len(targets) != 1 or targets[0, 2:].max() > LARGEST_TARGET:
+        return None
+    views = []
+    for scored, episode in zip(shown, episodes, strict=True):
+        pixels, across = close_up(scored, place, episode)
+        views.append({"policy": scored.label, "episode": episode, "close_up": _jpeg(pixels), "across": across})
+    return {"truth": shown[0].words(place)[0], "picture": _jpeg(episodes[0].scene, 2 * SIZE), "views": views}
 
 
 def _template(name: str) -> jinja2.Template:
@@ -95,21 +86,21 @@ def page(
     notes: Sequence[str],
     record: dict[str, Any],
 ) -> str:
-    """The first of the `overviews` is of all episodes, and any others of a group."""
-    shown = at_one_budget(scores)[:MOST_POLICIES]
-    cases, differing = _disagreements(shown)
+    """The first of the `overviews` is of all episodes, and any others of a group or of another metric."""
+    shown = at_one_budget(scores)
+    places, differing = most_disputed(shown)
     return _template("page.html").render(
         finding=finding(scores),
-        overview=tables_as_html(overviews[:1], notes),
+        overview=tables_as_html(overviews[:1], [without_folders(note) for note in notes]),
         groups=tables_as_html(overviews[1:]),
         details=tables_as_html(details),
         plots={name: _svg(figure) for name, figure in figures.items() if name != "gallery"},
-        budget=shown[0].entry.budget,
+        budget=budget_in_words(shown[0].entry.budget, shown),
         glance=_at_a_glance(shown),
-        cases=cases,
+        cases=[_stepped(shown, place) for place in places],
         differing=differing,
         count=shown[0].count,
         most_frames=MOST_FRAMES,
         most_bold=MOST_BOLD,
-        record=json.dumps(record, indent=2, ensure_ascii=False, default=str),
+        record=without_folders(json.dumps(record, indent=2, ensure_ascii=False, default=str)),
     )

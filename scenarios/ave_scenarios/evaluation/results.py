@@ -1,7 +1,8 @@
 """What a comparison found."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,12 @@ from matplotlib.figure import Figure
 
 from ave_env.support import atomic, locked
 from ave_scenarios.evaluation import tables
-from ave_scenarios.evaluation.curves import bars, curves, has_curves
-from ave_scenarios.evaluation.entry import FEWEST_FOR_AN_INTERVAL, Scored
-from ave_scenarios.evaluation.gallery import gallery
-from ave_scenarios.evaluation.headline import finding
-from ave_scenarios.evaluation.looks import looks
+from ave_scenarios.evaluation.figures import bars, curves, gallery, has_curves, looks
 from ave_scenarios.evaluation.page import page, tables_as_html
+from ave_scenarios.evaluation.scores import FEWEST_FOR_AN_INTERVAL, Scored
+from ave_scenarios.evaluation.tables import counted
 from ave_scenarios.evaluation.trajectories import trajectory_table
-from ave_scenarios.reporting import Report, Row, Table, as_latex, as_markdown, as_text
+from ave_scenarios.reporting import Report, Row, Table, as_latex, as_markdown, as_text, short_names
 
 
 class Results:
@@ -34,7 +33,9 @@ class Results:
         record: dict[str, Any],
     ) -> None:
         self._columns = columns
-        self._scores = scores
+        names = short_names([name for scored in scores for name in (scored.entry.name, scored.model)])
+        self._scores = [replace(scored, short_names=names) for scored in scores]
+        self._metrics = [name for name in scores[0].metrics if all(name in scored.metrics for scored in scores)]
         self._traced = bool(scores[0].trace)
         self._task = scores[0].setup.task
         self._target = self._nine_tenths_of_the_best() if target is None else target
@@ -47,8 +48,8 @@ class Results:
 
     @cached_property
     def finding(self) -> str:
-        """Who did best at the middle budget, and by how much, in a sentence or two."""
-        return finding(self._scores)
+        """Who did best at the middle budget and by how much, and who at the others, in a few sentences."""
+        return tables.finding(self._scores)
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -62,8 +63,8 @@ class Results:
 
     @cached_property
     def differences(self) -> list[Row]:
-        """differences.csv: every pair of rows that played the same episodes at one budget."""
-        return tables.differences(self._scores)
+        """differences.csv: every pair of rows that played the same episodes at one budget, for each `metric`."""
+        return [row for metric in self._metrics for row in tables.differences(self._scores, metric)]
 
     @cached_property
     def groups(self) -> list[Row]:
@@ -94,12 +95,12 @@ class Results:
     def latex(self) -> str:
         """results.tex: a row for each policy and a column for each budget."""
         caption = f"{self._tables[0].caption.partition('. ')[0]}. The best policy without privilege is in bold."
-        return as_latex(tables.by_budget(self._scores), caption)
+        return as_latex(self._overviews[0].rows, caption)
 
     @cached_property
     def figures(self) -> dict[str, Figure]:
-        """Matplotlib figures: `accuracy` and `gflops`, the score against each cost; `looks`, where each policy looks;
-        the `gallery`; and with trajectories, `steps`, the score after each glimpse at the largest budget."""
+        """Matplotlib figures: `accuracy`, the score against tokens; `gflops`, where those are known; `looks`, where
+        each policy looks; the `gallery`; and with trajectories, `steps`, the score after each glimpse."""
         scores = self._scores
         columns = self._columns
         budgets = sorted({scored.entry.budget for scored in scores})
@@ -113,16 +114,15 @@ class Results:
             largest = [scored for scored in scores if scored.entry.budget == budgets[-1]]
             steps = [each for scored in largest for each in scored.step_by_step()]
             figures["steps"] = curves(steps, "tokens", columns, sweeps=False)
-        return figures
+        return {name: figure for name, figure in figures.items() if figure}
 
     def write(self, folder: str | os.PathLike) -> None:
         """Write every file that `ave compare` does. A different run in that folder is moved aside."""
         with locked(Path(folder)):
-            report = Report(Path(folder))
-            self._write(report)
-        self.folder = report.folder
+            self._write(Report(Path(folder)))
 
     def _write(self, report: Report) -> None:
+        """For a caller that holds the folder's lock."""
         for name in ("differences", "tokens_needed"):
             report.data(name, getattr(self, name))
         for name in ("groups", "seeds", "steps"):
@@ -140,6 +140,7 @@ class Results:
         html = page(self._scores, self._overviews, self._tables, self.figures, self.notes, self.record)
         report.text("report.html", html)
         report.record(self.record)
+        self.folder = report.folder
 
     def __repr__(self) -> str:
         parts = [f"{caption}\n{as_text(rows).rstrip()}" for rows, caption in self._tables]
@@ -173,11 +174,7 @@ class Results:
         first = self._scores[0]
         intervals = "In brackets, 95% intervals. " if first.has_interval else ""
         caption = f"{self._task.title} {_extent(first)}. {intervals}The best without privilege is in bold."
-        apart = [
-            Table(tables.by_budget(scores), f"Only {name}. {self._task.title} {_extent(scores[0])}.")
-            for name, scores in self._groups_apart.items()
-        ]
-        return [Table(tables.by_budget(self._scores), caption), *apart]
+        return self._for_each_part(tables.by_budget, caption)
 
     @cached_property
     def _tables(self) -> list[Table]:
@@ -192,19 +189,23 @@ class Results:
             caption += f". Intervals need {FEWEST_FOR_AN_INTERVAL} different images."
         if any(scored.runs for scored in self._scores):
             caption += " Several seeds are scored by their interquartile mean, and the interval covers them too."
-        groups = self._groups_apart.items()
-        apart = [Table(tables.summary(scores), f"Only {name}, {_extent(scores[0])}.") for name, scores in groups]
-        return [Table(tables.summary(self._scores), caption), *apart]
+        return self._for_each_part(tables.summary, caption)
+
+    def _for_each_part(self, rows_of: Callable[[Sequence[Scored], str], list[Row]], caption: str) -> list[Table]:
+        """The main table under this caption, and then one for each further metric and each group."""
+        main, *further = self._metrics
+        parts = [Table(rows_of(self._scores, main), caption)]
+        parts += [Table(rows_of(self._scores, name), f"{name}, {_extent(self._scores[0])}.") for name in further]
+        for name, scores in self._groups_apart.items():
+            parts.append(Table(rows_of(scores, main), f"Only {name}, {_extent(scores[0])}."))
+        return parts
 
 
 def _extent(scored: Scored) -> str:
     scenes, origins = (len(np.unique(scored.outcomes[name])) for name in ("scene", "origin"))
-    episodes = f"in {scored.count:,} episodes " * (scenes < scored.count)
-    return f"{episodes}on {_counted(scenes, 'scene')}" + f" from {_counted(origins, 'image')}" * (origins < scenes)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    episodes = f"in {scored.count:,} episodes " if scenes < scored.count else ""
+    images = f" from {counted(origins, 'image')}" if origins < scenes else ""
+    return f"{episodes}on {counted(scenes, 'scene')}{images}"
 
 
 def _reach(row: Row) -> str:

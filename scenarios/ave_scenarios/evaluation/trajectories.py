@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 
 from ave_env.episodes import Setup
 from ave_env.support import AVEError, check_format, names_in
-from ave_scenarios.evaluation.entry import Scored
+from ave_scenarios.evaluation.scores import Scored
 from ave_scenarios.flags import EpisodeFlags
-from ave_scenarios.reporting import with_bare_wall
+from ave_scenarios.reporting import with_collage_v1_defaults
 
 FORMAT = 2
 MOST_BYTES = 8 * 2**30
@@ -22,6 +22,8 @@ MOST_BYTES = 8 * 2**30
 
 def require_room(setup: Setup, steps: int) -> None:
     """Refuse now what would run out of memory later. `steps` are the most on one scene, by all entries together."""
+    if setup.reads_views:  # Its beliefs are small, and even an empty one costs a pass of the model.
+        return
     needed = len(setup.source) * steps * setup.first_belief().nbytes
     if needed > MOST_BYTES:
         raise AVEError(
@@ -39,8 +41,9 @@ def trajectory_table(scores: Sequence[Scored], record: dict[str, Any]) -> pa.Tab
             settings[name] = str(Path(settings[name]).absolute())
     about = {"kind": "trajectories", "format": FORMAT, "settings": settings}
     about["models"] = {run.setup.spec.name: run.setup.spec.fingerprint for run in runs}
-    about["belief_shapes"] = {run.setup.spec.name: run.trace["belief"].shape[1:] for run in runs}
-    table = pa.concat_tables(_rows(run, first) for run, first in zip(runs, firsts.tolist(), strict=False))
+    about["belief_shapes"] = {run.setup.spec.name: _shape(run.trace["belief"]) for run in runs}
+    parts = [_rows(run, first) for run, first in zip(runs, firsts.tolist(), strict=False)]
+    table = pa.concat_tables(parts, promote_options="permissive")
     return table.replace_schema_metadata({"ave": json.dumps(about)})
 
 
@@ -48,10 +51,23 @@ def _lists(values: pa.Array, counts: np.ndarray) -> pa.Array:
     return pa.LargeListArray.from_arrays(np.concatenate([[0], counts.cumsum()]), values)
 
 
+def _beliefs(beliefs: np.ndarray) -> pa.Array:
+    """Flattened, or as text."""
+    if beliefs.dtype != object:
+        return _lists(pa.array(beliefs.ravel()), np.full(len(beliefs), beliefs[0].size))
+    return pa.array([belief.ravel() if isinstance(belief, np.ndarray) else belief for belief in beliefs])
+
+
+def _shape(beliefs: np.ndarray) -> tuple[int, ...]:
+    """Of one belief, with -1 for a length that varies. Text has none."""
+    if beliefs.dtype != object:
+        return beliefs.shape[1:]
+    return (-1, *beliefs[0].shape[1:]) if isinstance(beliefs[0], np.ndarray) else ()
+
+
 def _rows(run: Scored, first_episode: int) -> pa.Table:
     steps = run.trace
     count = len(steps["step"])
-    goal_names = run.setup.task.goal_names
     shared = {"model": run.setup.spec.name, "policy": run.entry.name, "run": run.entry.run or ""}
     columns: dict[str, Any] = {"episode": first_episode + steps["place"]}
     columns |= {name: pa.repeat(value, count) for name, value in shared.items()}
@@ -61,13 +77,12 @@ def _rows(run: Scored, first_episode: int) -> pa.Table:
         run.setup.source.name(index).encode(errors="backslashreplace").decode() for index in steps["scene"].tolist()
     ]
     columns["scene_index"] = steps["scene"]
-    columns["goal"] = pa.array(
-        [goal_names[goal] if goal_names else None for goal in steps["goal"].tolist()], pa.string()
-    )
+    goals = run.outcomes["goal_text"][steps["place"]] if "goal_text" in run.outcomes else [None] * count
+    columns["goal"] = pa.array(goals, pa.string())
     columns |= {"step": steps["step"], "tokens": steps["tokens"]}
     sensed = steps["boxes"][..., 2] > 0
     columns["boxes"] = _lists(pa.FixedSizeListArray.from_arrays(steps["boxes"][sensed].ravel(), 3), sensed.sum(1))
-    columns["belief"] = _lists(pa.array(steps["belief"].ravel()), np.full(count, steps["belief"][0].size))
+    columns["belief"] = _beliefs(steps["belief"])
     columns |= {name: steps[name].astype(np.float32) for name in ("confidence", "outcome")}
     return pa.table(columns | {"seen": np.full(count, run.seen)})
 
@@ -89,7 +104,7 @@ def read_trajectory(path: Path, episode: int) -> dict[str, Any]:
     first = steps[0]
     settings = about.get("settings", {}) | {name: first[name] for name in ("model", "budget", "glimpse_grid", "goal")}
     if about["format"] < 2:
-        settings = with_bare_wall(settings)
+        settings = with_collage_v1_defaults(settings)
     return {
         "settings": settings | {"scene": first["scene_index"], "opening_grid": first.get("opening_grid")},
         "scene_name": first["scene"],

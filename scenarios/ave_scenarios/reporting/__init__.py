@@ -1,8 +1,6 @@
 """The one writer of tables, figures and run records."""
 
 from ave_scenarios.reporting.card import write_card
-from ave_scenarios.reporting.code import code_fingerprint
-from ave_scenarios.reporting.migration import with_bare_wall
 from ave_scenarios.reporting.pictures import (
     ANSWER,
     MOST_BOLD,
@@ -17,18 +15,27 @@ from ave_scenarios.reporting.pictures import (
 )
 from ave_scenarios.reporting.plots import (
     COLUMN_INCHES,
+    COSTS,
     MARKERS,
+    PUBLISHED,
     Curve,
     add_legend,
     colour,
-    cost_axis,
+    cost_figure,
     draw_curves,
     for_print,
     new_figure,
     shortened,
     styled,
 )
-from ave_scenarios.reporting.record import check_repeat, read_run, recorded_fingerprints, recorded_settings, run_record
+from ave_scenarios.reporting.record import (
+    check_repeat,
+    code_fingerprint,
+    read_run,
+    recorded_fingerprints,
+    recorded_settings,
+    run_record,
+)
 from ave_scenarios.reporting.report import Report
 from ave_scenarios.reporting.tables import (
     Bold,
@@ -37,16 +44,24 @@ from ave_scenarios.reporting.tables import (
     as_latex,
     as_markdown,
     as_text,
+    cost_in_words,
     marked,
     printable,
+    short_names,
     with_interval,
+    without_folders,
 )
+from ave_scenarios.reporting.upgrading import upgraded_row, with_collage_v1_defaults
+
+with_bare_wall = with_collage_v1_defaults
 
 __all__ = [
     "ANSWER",
     "COLUMN_INCHES",
+    "COSTS",
     "MARKERS",
     "MOST_BOLD",
+    "PUBLISHED",
     "SIZE",
     "Bold",
     "Curve",
@@ -60,7 +75,8 @@ __all__ = [
     "check_repeat",
     "code_fingerprint",
     "colour",
-    "cost_axis",
+    "cost_figure",
+    "cost_in_words",
     "draw_curves",
     "for_print",
     "key",
@@ -75,11 +91,15 @@ __all__ = [
     "run_record",
     "scene_pixels",
     "seen",
+    "short_names",
     "shortened",
     "show",
     "styled",
     "trace",
+    "upgraded_row",
     "with_bare_wall",
+    "with_collage_v1_defaults",
     "with_interval",
+    "without_folders",
     "write_card",
 ]

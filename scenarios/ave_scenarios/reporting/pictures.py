@@ -1,5 +1,6 @@
 """A scene with its boxes, and what the observer saw through them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ave_env.episodes import Setup
 from ave_env.geometry import Layout
 from ave_env.scenes import SceneBatch, load_scene
 from ave_env.sensor import paint, sense_layout
+from ave_scenarios.reporting.plots import shortened
 
 SIZE = 224
 MOST_NUMBERED = 32
@@ -52,9 +54,15 @@ def _add(axes: Any, boxes: np.ndarray, **style: Any) -> None:
     axes.add_collection(PatchCollection(rectangles, facecolor="none", **style))
 
 
-def point_out(axes: Any, targets: np.ndarray, answer: tuple[float, float] | None) -> None:
-    """Outline the rectangles (K, 4), and ring the answer."""
+def point_out(
+    axes: Any, targets: np.ndarray, answer: tuple[float, float] | None, detections: np.ndarray, labels: Sequence[str]
+) -> None:
+    """Outline the targets and the detections, each (K, 4), label the first of the latter, and ring the answer."""
     outline(axes, targets, TARGET, 1.2)
+    outline(axes, detections, ANSWER, 0.7)
+    tag = {"facecolor": ANSWER, "linewidth": 0, "pad": 0.5}
+    for (x, y, *_), label in zip(detections, labels, strict=False):
+        axes.text(x, y, shortened(label, 20), fontsize=4.5, va="bottom", bbox=tag, clip_on=True, in_layout=False)
     for colour, thickness in (("black", 2.8), (ANSWER, 1.6)) if answer else ():
         axes.plot(*answer or (), "o", color=colour, markerfacecolor="none", markersize=9, markeredgewidth=thickness)
 
@@ -74,11 +82,13 @@ def trace(axes: Any, glimpses: np.ndarray, text_size: float = 6) -> None:
         axes.text(*corner, str(order), fontsize=text_size, ha="left", va="top", bbox=tag)
 
 
-def key(figure: Any, with_targets: bool, with_answers: bool) -> None:
+def key(figure: Any, with_targets: bool, with_answers: bool, with_detections: bool) -> None:
     """A legend for the marks above."""
     marks: dict[str, Any] = {"glimpses and patches": Patch(facecolor=GLIMPSE, edgecolor="black")}
     if with_targets:
         marks["the goal, as labelled"] = Patch(facecolor="none", edgecolor=TARGET, linewidth=2)
+    if with_detections:
+        marks["what was detected"] = Patch(facecolor="none", edgecolor=ANSWER, linewidth=2)
     if with_answers:
         ring: dict[str, Any] = {"marker": "o", "markerfacecolor": "none", "markeredgewidth": 2, "linestyle": ""}
         marks["the answer"] = Line2D([], [], color=ANSWER, **ring)

@@ -3,7 +3,7 @@
 import io
 import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +16,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from matplotlib.transforms import offset_copy
 
 from ave_env.support import font_with, usual_font
-from ave_scenarios.reporting.tables import printable
+from ave_scenarios.reporting.tables import printable, without_folders
 
 SERIES = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#828282")
 """Okabe and Ito's colours."""
@@ -28,6 +28,9 @@ DODGE = 3.0
 WIDEST_DODGE = 18.0
 """In points: between two curves' intervals, and across them all."""
 MARKERS = "osD^vPX*<>"
+PUBLISHED = {"color": "grey", "linestyle": ":", "linewidth": 1}
+"""The style of a curve that is not our own measurement."""
+COSTS = {"tokens": "Tokens used", "pixels": "Pixels sensed", "gflops": "GFLOPs"}
 STYLE: Any = {
     "text.parse_math": False,  # A name with `$` in it is not a formula.
     "pdf.fonttype": 42,
@@ -43,6 +46,8 @@ class Curve(NamedTuple):
     x: Sequence[float]
     estimates: Sequence[Sequence[float]]
     """(value, low, high) at each x."""
+    style: Mapping[str, Any] = {}
+    """Matplotlib's properties of its line, where they are not those of its place in the legend."""
 
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -102,38 +107,58 @@ def colour(index: int) -> str:
 
 
 def draw_curves(axes: Any, curves: Sequence[Curve], x_label: str, y_label: str) -> None:
+    """A curve with no points keeps its place in the legend."""
     for index, curve in enumerate(curves):
-        x, values, lows, highs = zip(
-            *sorted((x, *e) for x, e in zip(curve.x, curve.estimates, strict=True)), strict=True
-        )
-        style = {"marker": MARKERS[index % len(MARKERS)], "linestyle": DASHES[index % len(DASHES)]}
+        points = sorted((x, *estimate) for x, estimate in zip(curve.x, curve.estimates, strict=True))
         # Markers are hollow, and intervals are moved a little apart, so that all of them show where curves tie.
+        style = {
+            "color": colour(index),
+            "marker": MARKERS[index % len(MARKERS)],
+            "linestyle": DASHES[index % len(DASHES)],
+            "markersize": 0.7 * matplotlib.rcParams["font.size"],
+            "markerfacecolor": "none",
+            "markeredgewidth": 1.4,
+            **curve.style,
+        }
+        axes.plot([x for x, *_ in points], [value for _, value, *_ in points], **style)
         nudge = (index - (len(curves) - 1) / 2) * min(DODGE, WIDEST_DODGE / len(curves))
         nudged = offset_copy(axes.transData, axes.figure, x=nudge, units="points")
-        axes.update_datalim([(at, end) for at, *ends in zip(x, values, lows, highs, strict=True) for end in ends])
-        axes.plot(
-            x,
-            values,
-            color=colour(index),
-            markersize=0.7 * matplotlib.rcParams["font.size"],
-            markerfacecolor="none",
-            markeredgewidth=1.4,
-            **style,
-        )
-        bars = [[(at, low), (at, high)] for at, low, high in zip(x, lows, highs, strict=True)]
-        axes.add_collection(LineCollection(bars, colors=colour(index), alpha=0.6, transform=nudged), autolim=False)
+        bars = [[(x, low), (x, high)] for x, _, low, high in points]
+        axes.update_datalim([end for bar in bars for end in bar])
+        axes.add_collection(LineCollection(bars, colors=style["color"], alpha=0.6, transform=nudged), autolim=False)
     axes.autoscale_view()
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.grid(alpha=0.25)
 
 
-def cost_axis(axes: Any, ticks: Sequence[float] = ()) -> None:
+@styled
+def cost_figure(
+    panels: Mapping[str, Sequence[Curve]], score: str, title: str, columns: int | None = None, ticks: Sequence[int] = ()
+) -> Figure:
+    """The score against each of these `COSTS`, side by side. Every panel lists the same curves, in one order."""
+    curves = next(iter(panels.values()))
+    legend_width = 1.2 + 0.07 * min(44, max(len(curve.label) for curve in curves))
+    width = COLUMN_INCHES[columns] if columns else 1 + 4.6 * len(panels) + legend_width
+    height = {None: max(4.4, 0.26 * len(curves)), 1: 2.2 + 0.09 * len(curves), 2: 2.8}[columns]
+    with for_print(columns):
+        figure = new_figure(width, height)
+        row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+        for axes, (cost, own) in zip(row, panels.items(), strict=True):
+            draw_curves(axes, own, COSTS[cost], score if axes is row[0] else "")
+            _cost_axis(axes, ticks)
+        if not columns:  # A paper's caption says this instead.
+            row[0].set_title(without_folders(title), fontsize=10)
+        add_legend(figure, row[0], curves, below=columns == 1)
+    return figure
+
+
+def _cost_axis(axes: Any, ticks: Sequence[float] = ()) -> None:
     """Logarithmic, if the costs that were drawn span a wide range. It is then marked at any `ticks`."""
     least, most = axes.dataLim.intervalx
     if least > 0 and most > 6 * least:
         axes.set_xscale("log")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 200 * least else (1,)))
+        axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter())
         if ticks:
             axes.set_xticks(sorted({round(least), *ticks}))
 
@@ -147,7 +172,7 @@ def add_legend(figure: Figure, axes: Any, curves: Sequence[Curve], below: bool =
 
 def shortened(text: str, most: int) -> str:
     """With the middle cut, as paths differ at their ends. Marks are never cut: they go on a line of their own."""
-    text = printable(text)
+    text = printable(without_folders(text))
     if len(text) <= most:
         return text
     if found := re.fullmatch(r"(.+) (\([^()]{1,80}\))", text):

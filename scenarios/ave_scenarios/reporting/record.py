@@ -1,12 +1,15 @@
 """run.json: all that is needed to cite a run, or to repeat it."""
 
+import hashlib
 import os
 import platform
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -14,12 +17,25 @@ from typing import Any
 import numpy as np
 
 from ave_env.geometry import Perturbation
-from ave_env.support import AVEError, read_json, without_code_from
-from ave_scenarios.reporting.migration import with_bare_wall
+from ave_env.support import AVEError, path_name, read_json, without_code_from
+from ave_scenarios.reporting.upgrading import upgraded_run
 
 FORMAT = 2
 RECORD = "run.json"
+PACKAGES = ("ave_env", "elastic_model", "ave_agents", "ave_scenarios")
 LIBRARIES = ("ave", "torch", "timm", "numpy", "numba", "gymnasium", "scikit-image", "pillow", "opencv-python-headless")
+
+
+@cache
+def code_fingerprint() -> str:
+    """Of AVE's own source, since an edit or an upgrade may change any result."""
+    running = hashlib.sha256()
+    for package in PACKAGES:
+        spec = find_spec(package)
+        assert spec and spec.origin
+        for file in sorted(Path(spec.origin).parent.rglob("*.py")):
+            running.update(file.read_bytes())
+    return running.hexdigest()[:16]
 
 
 def _version(library: str) -> str | None:
@@ -36,19 +52,17 @@ def _recorded(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        return path_name(value)
     if isinstance(value, Perturbation):
         return f"scale={value.scale[0]}:{value.scale[1]},shake={value.shake},drop={value.drop}"
     if isinstance(value, list | tuple | range) and all(
         isinstance(item, str | Integral | os.PathLike) for item in value
     ):
-        return ",".join(map(str, value))
+        return ",".join(str(_recorded(item)) for item in value)
     return f"<a {type(value).__name__} from Python>"
 
 
 def run_record(command: str, settings: Any, fingerprints: Mapping[str, str | None], **more: Any) -> dict[str, Any]:
-    from ave_scenarios.reporting.code import code_fingerprint
-
     versions = {"python": platform.python_version(), "code": code_fingerprint()} | {n: _version(n) for n in LIBRARIES}
     return {
         "kind": "run",
@@ -63,7 +77,8 @@ def run_record(command: str, settings: Any, fingerprints: Mapping[str, str | Non
 
 
 def read_run(path: str | os.PathLike) -> dict[str, Any]:
-    return read_json(Path(path) / RECORD if Path(path).is_dir() else Path(path), "run", FORMAT)
+    file = Path(path) / RECORD if Path(path).is_dir() else Path(path)
+    return upgraded_run(read_json(file, "run", FORMAT), file)
 
 
 @contextmanager
@@ -83,10 +98,6 @@ def recorded_settings(
             value = record["settings"][field.name]
             is_path = isinstance(value, str) and "Path" in str(field.type)
             values[field.name] = Path(value) if is_path else tuple(value) if isinstance(value, list) else value
-    if record["format"] < 2:
-        values = with_bare_wall(values)
-    if values.get("model") is None and "model mapper-coco" in record.get("fingerprints", {}):
-        values["model"] = "mapper-coco"  # which was the default of search and segmentation when that run was made
     out = values.pop("out", None) or f"runs/{command}"
     with without_code_from(path, {name: value for name, value in values.items() if name not in given}):
         yield values | {"out": Path(f"{out}-repeat")}

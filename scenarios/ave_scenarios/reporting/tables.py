@@ -2,8 +2,10 @@
 
 import csv
 import math
+import os
 import re
 from collections.abc import Iterable, Sequence
+from itertools import count
 from typing import Any, NamedTuple, TextIO
 
 from tabulate import tabulate
@@ -21,6 +23,8 @@ class Table(NamedTuple):
 
 
 FIGURES = re.compile(r"[\d\s.,()<±+-]*")
+PATH_START = re.compile(r"""(?<![^\s'"=,:(])(?:/(?!/)|[A-Za-z]:[\\/]|\\\\)""")
+SEPARATORS = re.compile(r"""[\\/]+(?=[^\s\\/'",])""")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$"}
@@ -48,15 +52,34 @@ def printable(text: Any) -> str:
     return "".join(character if character.isprintable() else "?" for character in " ".join(str(text).split()))
 
 
-def _cell(value: Any, escape: Any, bold: str) -> str:
-    text = escape(printable(value))
-    return bold.format(text) if isinstance(value, Bold) else text
+def without_folders(text: str, kept: int = 0) -> str:
+    """With each absolute path cut to its last part and `kept` folders above that, for what people pass on."""
+    for start in reversed([match.start() for match in PATH_START.finditer(text)]):
+        line = text[start:].partition("\n")[0]
+        folders = [line[: match.end()] for match in SEPARATORS.finditer(line)]
+        # Only the disk can tell a space in a folder's name from the end of a path.
+        folders = [each for each in folders if not re.search(r"""[\s'",]""", each) or os.path.isdir(each)]  # noqa: PTH112
+        if len(folders) > kept:
+            text = text[:start] + text[start + len(folders[-1 - kept]) :]
+    return text
+
+
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """Each name `without_folders`, but with as many as it takes to tell them apart."""
+    distinct = set(names)
+    attempts = ({name: without_folders(name, kept) for name in distinct} for kept in count())
+    return next(short for short in attempts if len(set(short.values())) == len(distinct))
 
 
 def _formatted(rows: Sequence[Row], style: str, escape: Any, bold: str = "{}", **options: Any) -> str:
-    cells = [[_cell(value, escape, bold) for value in row.values()] for row in rows]
-    headers = [escape(printable(column)) for column in rows[0]]
-    return tabulate(cells, headers, style, disable_numparse=True, **options) + "\n"
+    short = short_names(str(value) for row in rows for value in (*row, *row.values()))
+
+    def cell(value: Any) -> str:
+        text = escape(printable(short[str(value)]))
+        return bold.format(text) if isinstance(value, Bold) else text
+
+    cells = [[cell(value) for value in row.values()] for row in rows]
+    return tabulate(cells, [cell(column) for column in rows[0]], style, disable_numparse=True, **options) + "\n"
 
 
 def as_text(rows: Sequence[Row]) -> str:
@@ -68,7 +91,7 @@ def _markdown(text: str) -> str:
 
 
 def as_markdown(rows: Sequence[Row], caption: str) -> str:
-    return f"{_markdown(printable(caption))}\n\n{_formatted(rows, 'github', _markdown)}"
+    return f"{_markdown(printable(without_folders(caption)))}\n\n{_formatted(rows, 'github', _markdown)}"
 
 
 def _latex(text: str) -> str:
@@ -80,7 +103,7 @@ def as_latex(rows: Sequence[Row], caption: str) -> str:
     """A bare tabular, to \\input into a table of one's own. The caption is a comment above it."""
     sides = ["right" if all(FIGURES.fullmatch(str(row[name])) for row in rows) else "left" for name in rows[0]]
     table = _formatted(rows, "latex_raw", _latex, r"\textbf{{{}}}", colalign=sides)
-    return f"% {_latex(printable(caption))}\n{table}"
+    return f"% {_latex(printable(without_folders(caption)))}\n{table}"
 
 
 def marked(name: str, marks: str) -> str:
@@ -90,3 +113,10 @@ def marked(name: str, marks: str) -> str:
 def with_interval(estimate: Sequence[float], signed: bool = False) -> str:
     value, low, high = (f"{number:{'+' if signed else ''}.1f}" for number in estimate)
     return value if math.isnan(estimate[1]) else f"{value} ({low}, {high})"
+
+
+def cost_in_words(cost: float | None) -> str:
+    """Blank if it can't be known."""
+    if cost is None:
+        return ""
+    return f"{cost:,.0f}" if cost >= 999.5 else f"{cost:.3g}"

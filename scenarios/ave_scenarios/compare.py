@@ -1,10 +1,10 @@
-"""Flags for `ave_scenarios.evaluate`."""
+"""`ave compare`: which policy gets the most from a budget?"""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from ave_env.support import is_first_process
-from ave_scenarios.evaluation import Comparison, evaluate
+from ave_scenarios.evaluation import Comparison, compare
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,6 @@ class Settings(Comparison):
 
 
 def run(settings: Settings) -> None:
-    results = evaluate(**vars(settings))
+    results = compare(settings)
     if is_first_process():
         print(f"\n{results}\n\n{results.finding}\nWrote {results.folder}/. Open report.html there.")
