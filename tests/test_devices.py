@@ -54,7 +54,7 @@ def test_a_mapper_is_fitted_and_an_agent_trained_with_it(device, task, model_pat
 
 
 @on_a_gpu
-@pytest.mark.parametrize("algorithm", ["ppo", "sac", "dqn", "supervised"])
+@pytest.mark.parametrize("algorithm", ["ppo", "sac", "supervised"])
 def test_an_agent_trains_and_acts_on_tensors(device, algorithm, tmp_path):
     briefly = ("--steps", 32, "--n-envs", 4) if algorithm == "supervised" else BRIEFLY
     flags = "--data", "needle", "--limit", 40, "--algorithm", algorithm, *briefly

@@ -1,5 +1,7 @@
 """All that differs between tasks, in a file for each."""
 
+from ave_env.tasks.answer import Answer, transcript
+from ave_env.tasks.answer_chat import Chat, Prompt, Reply, Turn, Zooming, chat_of, turn_messages
 from ave_env.tasks.depiction import TOP, Depiction, brief
 from ave_env.tasks.labels import ClassMap, Labels
 from ave_env.tasks.mapping import USUAL_MAPPER
@@ -7,24 +9,37 @@ from ave_env.tasks.naming import NamingClasses
 from ave_env.tasks.resolving import classification, is_built_in, resolve_task
 from ave_env.tasks.statistics import Estimate, Proportion, Resampled, Score, resampling_weights
 from ave_env.tasks.task import Sensed, Task, outcomes_of
+from ave_env.tasks.zoom import COORDINATES, Call, ZoomTool
 
 __all__ = [
+    "COORDINATES",
     "TOP",
     "USUAL_MAPPER",
+    "Answer",
+    "Call",
+    "Chat",
     "ClassMap",
     "Depiction",
     "Estimate",
     "Labels",
     "NamingClasses",
+    "Prompt",
     "Proportion",
+    "Reply",
     "Resampled",
     "Score",
     "Sensed",
     "Task",
+    "Turn",
+    "ZoomTool",
+    "Zooming",
     "brief",
+    "chat_of",
     "classification",
     "is_built_in",
     "outcomes_of",
     "resampling_weights",
     "resolve_task",
+    "transcript",
+    "turn_messages",
 ]

@@ -16,7 +16,6 @@ __all__ = [
     "ModelId",
     "Referee",
     "Rollout",
-    "conditions",
     "play_out",
     "require_suited",
     "rules_for",
@@ -26,10 +25,3 @@ __all__ = [
     "stepping_rules",
     "unknown_wrapper",
 ]
-
-
-def conditions(policy, setup, budget, **asked):  # type: ignore[no-untyped-def]
-    from types import SimpleNamespace
-
-    rules = rules_for(policy, setup, budget, **asked)
-    return SimpleNamespace(rules=rules, most_steps=rules.budget // step_tokens(policy, rules))

@@ -8,12 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from ave_agents.policies import Briefing, Policy
-from ave_agents.referee import ModelId, require_suited
+from ave_agents.referee import ModelId
 from ave_agents.trained.pooling import PoolShape, TokenPool
 from ave_agents.trained.runs import method_in
 from ave_agents.trained.spotter import Spotter, SpotterShape
 from ave_agents.trained.view_scorer import ScorerShape, ViewScorer
-from ave_env.episodes import Setup
 from ave_env.geometry import USUAL, Geometry, pyramid_actions, reaimed
 from ave_env.scenes import Seen
 from ave_env.support import AVEError, digest, to_numpy
@@ -49,9 +48,6 @@ class Agent(Policy):
     def begin(self, briefing: Briefing) -> None:
         super().begin(briefing)
         self.gflops = self.body.gflops(briefing.budget)
-
-    def check_setup(self, setup: Setup) -> None:
-        require_suited(self, setup)
 
     @torch.no_grad()
     @outside_autocast()

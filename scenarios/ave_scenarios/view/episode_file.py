@@ -11,7 +11,7 @@ from ave_env.geometry import Layout
 from ave_env.support import AVEError, names_in, read_json, write_json
 from ave_scenarios.evaluation import read_trajectory
 from ave_scenarios.flags import EpisodeFlags, GridFlags
-from ave_scenarios.reporting import with_bare_wall
+from ave_scenarios.reporting import with_collage_v1_defaults
 from ave_scenarios.view.settings import Settings
 
 FORMAT = 3
@@ -53,7 +53,7 @@ def load_episode(path: Path, given: Settings) -> tuple[Settings, Episode]:
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise AVEError(f"{path} is not a whole episode: {error}") from None
     if record["format"] < 3:
-        saved = with_bare_wall(saved)
+        saved = with_collage_v1_defaults(saved)
     if saved["model"] is None and (saved["task"] in ("search", "segment") or (saved["goal"] and not saved["task"])):
         saved["model"] = "mapper-coco"  # which was their default when files didn't always name the model
     for name in ("data", "model", "task"):
