@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ave_env.observers import AnyObserver, is_observer
+from ave_env.observers import AnyObserver
 from ave_env.scenes import content_hashes
 from ave_env.support import AVEError, built_in_name, digest, is_reference, load_attribute, refuse_if_from_a_file
 from elastic_model.storage import HUB, pretrained_folder
@@ -33,8 +33,8 @@ def load_vlm(model: Any, device: str = "cpu", precision: str = "float32") -> Any
         return _local(folder, name, content_hashes(files), device, precision)
     if is_reference(name):
         found = load_attribute(name)
-        made = found() if isinstance(found, type) or (callable(found) and not is_observer(found)) else found
-        if is_observer(made):
+        made = found() if isinstance(found, type) or (callable(found) and not isinstance(found, AnyObserver)) else found
+        if isinstance(made, AnyObserver):
             return made
     raise AVEError(f"{name} is no model that answers questions. Choose {CHOICES}.")
 
