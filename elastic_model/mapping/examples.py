@@ -1,5 +1,7 @@
 """What the head is fitted to: each picture encoded once as an episode of glimpses, and once as a grid."""
 
+import json
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,15 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ave_env.geometry import Layout, split, unit_grid
+from ave_env.geometry import Layout, centred, split, unit_grid
 from ave_env.scenes import SceneBatch
-from ave_env.sensor import sense_layout
-from elastic_model.mapping.aiming import goals_for, next_glimpses
-from elastic_model.mapping.annotated import Annotated
-from elastic_model.mapping.config import MapperConfig
-from elastic_model.mapping.features import features_in_context, opening_features
+from ave_env.sensor import mark_seen, sense_layout
 from elastic_model.mapping.fusion import footprints, pair_maps
-from elastic_model.mapping.head import MapHead
+from elastic_model.mapping.head import MapHead, MapperConfig
+from elastic_model.mapping.observer import features_in_context, opening_features
+from elastic_model.mapping.pictures import Annotated
 from elastic_model.mapping.targets import Targets, targets_of
 from elastic_model.networks import Context, FrozenViT
 
@@ -26,6 +26,13 @@ NARROW_OPENING_SHARE = 0.15
 """Of episodes, whose opening is as narrow as a small budget makes it."""
 GRIDS = {7: 0.1, 11: 0.1, 12: 0.15, 14: 0.4, 17: 0.15, 21: 0.1}
 """The share of each width."""
+AIM_ERROR = 0.3
+"""As a fraction of the glimpse's side."""
+OBJECT_SHARE = 0.2
+"""Of glimpses, once there are maps to follow. These go near an object, so that those which a map misses are learned."""
+ANYWHERE_SHARE = 0.1
+CLOSEST_SHARE = 0.5
+"""Of glimpses, which go straight to full zoom."""
 
 
 class Example(NamedTuple):
@@ -68,6 +75,28 @@ def encode_examples(
     return examples + _examples(pictures, features, boxes, grid**2, config)
 
 
+def as_arrays(examples: Sequence[Example], rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """What `encode_examples` gave, and the state in which it left `rng`."""
+    arrays = {"openings": np.array([example.opening for example in examples])}
+    arrays["rng"] = np.frombuffer(json.dumps(rng.bit_generator.state).encode(), np.uint8)
+    for number, example in enumerate(examples):
+        arrays |= {f"features/{number}": example.features.numpy(), f"boxes/{number}": example.boxes.numpy()}
+    return arrays
+
+
+def from_arrays(
+    arrays: dict[str, np.ndarray], pictures: Sequence[Annotated], config: MapperConfig, rng: np.random.Generator
+) -> list[Example]:
+    """In place of `encode_examples`, with the same effect on `rng`."""
+    rng.bit_generator.state = json.loads(arrays["rng"].tobytes())
+    examples = []
+    for number, opening in enumerate(arrays["openings"].tolist()):
+        features, boxes = (torch.tensor(arrays[f"{part}/{number}"]) for part in ("features", "boxes"))
+        targets = targets_of(pictures[number % len(pictures)], boxes, config.map_size)
+        examples.append(Example(features, boxes, opening, targets))
+    return examples
+
+
 def _examples(
     pictures: Sequence[Annotated], features: Tensor, boxes: Tensor, opening: int, config: MapperConfig
 ) -> list[Example]:
@@ -107,3 +136,58 @@ def _beliefs(guide: MapHead, features: Tensor, boxes: Tensor, goals: np.ndarray)
     footprint = footprints(boxes, size, guide.config.relief)
     maps = pair_maps(code, code.trust.exp(), footprint, rows, torch.from_numpy(goals).flatten())
     return maps.sigmoid().reshape(*goals.shape, size, size).numpy()
+
+
+def goals_for(objects: np.ndarray, count: int, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The classes (count,) to look for: those in the scene, and the smallest most often. Any, in an empty scene."""
+    present = np.unique(objects[:, 4]).astype(np.int64)
+    if not len(present):
+        return rng.choice(classes, count)
+    areas = np.array([objects[objects[:, 4] == label, 2:4].prod(1).sum() for label in present])
+    odds = areas.clip(min=0.01) ** -0.5
+    return rng.choice(present, count, p=odds / odds.sum())
+
+
+def next_glimpses(
+    objects: np.ndarray,
+    goals: np.ndarray,
+    beliefs: np.ndarray | None,
+    patches: np.ndarray,
+    config: MapperConfig,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """A glimpse (K, 3) for each goal, whose probabilities (K, M, M) are from the patch boxes (T, 3) so far."""
+    size = config.map_size
+    zoom = np.zeros((1, size, size), np.float32)  # the log2 of how many such patches would reach across the scene
+    mark_seen(zoom, np.zeros(len(patches), np.int64), patches, -np.log2(patches[:, 2]))
+    glimpses = []
+    for place, goal in enumerate(goals.tolist()):
+        unseen = (math.log2(size) - zoom[0]).clip(min=1e-3)
+        own = objects[objects[:, 4] == goal]
+        draw = rng.random()
+        if len(own) and (draw < OBJECT_SHARE or (beliefs is None and draw < 0.6)):
+            aim = own[rng.integers(len(own))]
+            point = aim[:2] + aim[2:4] * rng.random(2)
+        elif beliefs is None or draw > 1 - ANYWHERE_SHARE:
+            point = _drawn(unseen, rng)
+        else:
+            point = _drawn((beliefs[place].astype(np.float64) * unseen) ** 2, rng)
+        column, row = np.minimum(point * size, size - 1).astype(int)
+        side = _closer_side(float(zoom[0, row, column]), config, rng)
+        glimpses.append(centred(point + rng.uniform(-AIM_ERROR, AIM_ERROR, 2) * side, np.array(side)))
+        mark_seen(zoom, np.zeros(1, np.int64), glimpses[-1][None], np.log2([config.glimpse_grid / side]))
+    return np.array(glimpses, np.float32)
+
+
+def _drawn(odds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The middle (x, y) of a cell."""
+    chances = odds.ravel().astype(np.float64) + 1e-300
+    row, column = divmod(rng.choice(odds.size, p=chances / chances.sum()), len(odds))
+    return (np.array([column, row]) + 0.5) / len(odds)
+
+
+def _closer_side(zoom: float, config: MapperConfig, rng: np.random.Generator) -> float:
+    """The side of a glimpse whose patches are smaller than those that a place has been seen through."""
+    closest = config.glimpse_grid * config.min_side
+    sides = [closest * 2**doublings for doublings in range(1, math.ceil(math.log2(config.map_size) - zoom - 0.01))]
+    return closest if not sides or rng.random() < CLOSEST_SHARE else min(1.0, sides[rng.integers(len(sides))])

@@ -23,16 +23,13 @@ from ave_env.support import (
     require_choice,
     require_count,
 )
-from elastic_model.mapping.annotated import Annotated, TrainingScenes
-from elastic_model.mapping.background import background_logit
-from elastic_model.mapping.config import MapperConfig
-from elastic_model.mapping.examples import Example, encode_examples
-from elastic_model.mapping.head import MapHead
-from elastic_model.mapping.loss import POINTING_WEIGHTS, Loss
-from elastic_model.mapping.scales import map_size_for, suited_map_size
-from elastic_model.mapping.variants import variants
+from elastic_model.mapping.examples import Example, as_arrays, encode_examples, from_arrays
+from elastic_model.mapping.head import MapHead, MapperConfig
+from elastic_model.mapping.loss import POINTING_WEIGHTS, Loss, background_logit
+from elastic_model.mapping.pictures import Annotated, TrainingScenes, variants
 from elastic_model.networks import FrozenViT, autocast
 from elastic_model.optimising import outside_autocast, take_step, warm_cosine
+from elastic_model.runs import EncodedBatches
 
 PICTURES_PER_SCENE = 4
 MOST_PICTURES = 4000
@@ -44,6 +41,11 @@ BATCH = 16
 LEAST_STEPS_PER_EPOCH = 8
 BIAS_RATE = 3
 """Biases start far from where they end, so they learn this many times faster."""
+SURVEYED = 200
+MOST_CELLS = 256
+SMALL_QUANTILE = 0.25
+PATCHES_ACROSS = 1.5
+"""At full zoom, a small object should be this many patches wide."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,9 @@ class Fitting:
 
 
 @outside_autocast()
-def fit_mapper(backbone: FrozenViT, sources: Sequence[SceneSource], fitting: Fitting) -> MapHead:
+def fit_mapper(
+    backbone: FrozenViT, sources: Sequence[SceneSource], fitting: Fitting, kept: EncodedBatches | None = None
+) -> MapHead:
     """The first data set gives the classes and the scales."""
     if sources[0].classes is None:
         raise AVEError("A map observer is fitted to boxes or masks of named classes. Pass COCO, YOLO or VOC data.")
@@ -92,7 +96,7 @@ def fit_mapper(backbone: FrozenViT, sources: Sequence[SceneSource], fitting: Fit
     for part in parts:
         part.load(0, backbone.config.patch_size)  # Data of the wrong kind is refused before any long work.
     config = _config(parts[0], spec.classes, backbone.config.patch_size, fitting)
-    examples = make_examples(parts, backbone, config, fitting)
+    examples = make_examples(parts, backbone, config, fitting, kept)
     for part in parts:
         for cause in part.skipped.values():
             print(f"Skipped: {cause}", file=sys.stderr)
@@ -117,7 +121,11 @@ def _config(scenes: TrainingScenes, classes: Sequence[str], patch_size: int, fit
 
 
 def make_examples(
-    parts: Sequence[TrainingScenes], backbone: FrozenViT, config: MapperConfig, fitting: Fitting
+    parts: Sequence[TrainingScenes],
+    backbone: FrozenViT,
+    config: MapperConfig,
+    fitting: Fitting,
+    kept: EncodedBatches | None = None,
 ) -> list[Example]:
     """A data set's share of the pictures follows the root of its size, so that a small one still counts.
 
@@ -136,13 +144,22 @@ def make_examples(
             some = some[process_rank() :: process_count()]
             yield from variants(part, some, round(count * len(some) / len(indices)), config, rng)
 
+    def encoded(batch: list[Annotated], guide: MapHead | None, place: int) -> list[Example]:
+        key = place, process_rank(), process_count()
+        if kept and (arrays := kept.read(*key)):
+            return from_arrays(arrays, batch, config, rng)
+        new = encode_examples(batch, backbone, config, guide, rng)
+        if kept:
+            kept.write(as_arrays(new, rng), *key)
+        return new
+
     examples: list[Example] = []
     with progress(None, "Encoding", total=int(counts.sum()), unit=" pictures") as bar:
         for waiting in (pictures(0, FIRST_ROUND), pictures(FIRST_ROUND, 1)):
             guide = train_head(config, examples, fitting, GUIDE_EPOCHS, backbone.device) if examples else None
             own: list[Example] = []
             while batch := list(islice(waiting, ENCODED_AT_ONCE)):
-                own += encode_examples(batch, backbone, config, guide, rng)
+                own += encoded(batch, guide, place=len(examples) + len(own))
                 bar.update(len(batch) * process_count())
             examples += [example for each in gathered(own) for example in each]
     return examples
@@ -188,3 +205,32 @@ def _batches(examples: Sequence[Example], rng: np.random.Generator) -> Iterator[
         alike = [list(group) for _, group in groupby(shuffled, shape)]
         halves = [group[start : start + BATCH // 2] for group in alike for start in range(0, len(group), BATCH // 2)]
         yield from (halves[place] for place in rng.permutation(len(halves)))
+
+
+def suited_map_size(scenes: TrainingScenes, patch_size: int, glimpse_grid: int, opening_grid: int) -> int:
+    """Halve a glimpse until small objects fill a few patches, but no further than the images have pixels for."""
+    image_sides = []
+    object_sides = []
+    indices = np.linspace(0, len(scenes) - 1, min(SURVEYED, len(scenes))).astype(int)
+    for index in progress(indices.tolist(), "Measuring scenes", unit=" scenes"):
+        if scene := scenes.load(index, patch_size * MOST_CELLS):
+            image_sides.append(max(scene.pixels.shape[:2]))
+            object_sides += np.sqrt(scene.objects[:, 2:4].prod(1)).tolist()
+    if not object_sides:
+        raise AVEError(f"No object was found in {len(indices)} of the training scenes. Check --data and its labels.")
+    wanted = math.ceil(math.log2(PATCHES_ACROSS / glimpse_grid / np.quantile(object_sides, SMALL_QUANTILE)))
+    resolved = math.floor(math.log2(np.median(image_sides) / patch_size / glimpse_grid))
+    sharper_than_the_opening = math.floor(math.log2(opening_grid / glimpse_grid)) + 1
+    most = math.floor(math.log2(MOST_CELLS / glimpse_grid))
+    return glimpse_grid * 2 ** max(1, sharper_than_the_opening, min(wanted, resolved, most))
+
+
+def map_size_for(min_side: float, glimpse_grid: int, opening_grid: int) -> int:
+    """The size at which a cell is as wide as a user's own smallest patch."""
+    least = max(glimpse_grid, opening_grid) + 1
+    if not 1 / MOST_CELLS <= min_side <= 1 / least:
+        raise AVEError(
+            f"A glimpse must come closer than the opening, so --min-side must be from 1/{MOST_CELLS} to 1/{least}, "
+            f"not {min_side}."
+        )
+    return round(1 / min_side)

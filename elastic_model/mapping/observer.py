@@ -3,16 +3,17 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ave_env.observers import Belief, ObserverSpec
 from ave_env.support import Array, like, on_device, zeros
+from elastic_model.framing import framed
 from elastic_model.mapping import fusion
-from elastic_model.mapping.features import features_alone, features_in_context, opening_features
 from elastic_model.mapping.head import Code, MapHead
 from elastic_model.mapping.stored import Mapper
 from elastic_model.networks import Context, Frozen, FrozenViT, autocast
@@ -126,3 +127,26 @@ class ContextMapObserver(MapObserver):
         """After an `opening` of so many tokens, each query meets those too. A class token is still charged."""
         config = self.backbone.config
         return super().gflops(counts) + 4 * config.depth * config.width * np.asarray(counts) * opening / 1e9
+
+
+def features_alone(backbone: FrozenViT, patches: Array, boxes: Array, mask: Array) -> Tensor:
+    """The patches are a picture of their own, wherever in the scene they lie."""
+    filling = framed(on_device(boxes, backbone.device), on_device(mask, backbone.device))
+    tokens: Any = backbone.observe(patches, filling, mask, tokens=True).tokens
+    return _normalised(tokens)
+
+
+def opening_features(backbone: FrozenViT, patches: Array, boxes: Array, mask: Array) -> tuple[Tensor, list[Context]]:
+    tokens, contexts = backbone.observe_opening(patches, boxes, mask)
+    return _normalised(tokens), contexts
+
+
+def features_in_context(
+    backbone: FrozenViT, patches: Array, boxes: Array, mask: Array, contexts: Sequence[Context]
+) -> Tensor:
+    return _normalised(backbone.observe_in_context(patches, boxes, mask, contexts))
+
+
+def _normalised(tokens: Tensor) -> Tensor:
+    """So that one learning rate suits any backbone."""
+    return F.rms_norm(tokens.float(), tokens.shape[-1:])

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from ave_env.scenes import Seen
 from ave_env.support import AVEError, digest
-from elastic_model.mapping.config import MapperConfig
-from elastic_model.mapping.head import MapHead
+from elastic_model.mapping.head import MapHead, MapperConfig
 from elastic_model.networks import with_weights
 from elastic_model.storage import (
     NamedModel,

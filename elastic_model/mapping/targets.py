@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ave_env.scenes import IGNORED
-from elastic_model.mapping.annotated import Annotated
+from elastic_model.mapping.pictures import Annotated
 
 
 class Targets(NamedTuple):

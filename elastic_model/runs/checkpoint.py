@@ -1,17 +1,21 @@
-"""A training run's state, from which it resumes exactly.
+"""What a run keeps in order to resume exactly: a loop's state, or the batches that a frozen model has encoded.
 
 Every loop draws a step's randomness from (seed, step), so no generator's state is saved.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
-from ave_env.support import AVEError
+from ave_env.support import AVEError, atomic, digest
 from elastic_model.storage import load_bundle, read_record, record_path, save_bundle
 
 
@@ -60,3 +64,33 @@ class Checkpoint:
         saved = checkpoint_in(self.folder)
         last = f"The last good checkpoint is still in {self.folder}." if saved else "Nothing was saved yet."
         return AVEError(f"Training stopped at step {step}: the loss is not finite. {last} Try a lower --lr.")
+
+
+class EncodedBatches:
+    """Kept in OUT/encoded until the run has finished. A batch that is damaged or can't be written only costs time."""
+
+    def __init__(self, out: Path, settings: dict[str, Any] | None) -> None:
+        """`settings` are all that decides the encodings. With None, as some input can't be identified, none is kept."""
+        self.folder = out / "encoded"
+        self.settings = settings
+
+    def read(self, *key: Any) -> dict[str, np.ndarray] | None:
+        with suppress(OSError, SafetensorError):
+            return safetensors.numpy.load(self._file(key).read_bytes())
+        return None
+
+    def write(self, arrays: dict[str, np.ndarray], *key: Any) -> None:
+        if self.settings is not None:
+            contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+            with suppress(OSError), atomic(self._file(key)) as partial:
+                partial.write_bytes(safetensors.numpy.save(contiguous))
+
+    def clear(self) -> None:
+        """Those of runs with other settings go too, and any other file stays."""
+        for file in self.folder.glob("batch-*.safetensors"):
+            file.unlink()
+        with suppress(OSError):
+            self.folder.rmdir()
+
+    def _file(self, key: Any) -> Path:
+        return self.folder / f"batch-{digest(self.settings, key)}.safetensors"

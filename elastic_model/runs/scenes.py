@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ave_env.scenes import BrokenSceneError, Derived, SceneSource, Seen, Subset, former_fingerprints, hold_out, sample
-from ave_env.support import AVEError, digest, pool, read_json, require_agreement, say, write_json
+from ave_env.support import AVEError, digest, pool, process_count, read_json, require_agreement, say, write_json
 from elastic_model.runs.checkpoint import checkpoint_in
 from elastic_model.runs.settings import without_folders
 
@@ -32,7 +32,7 @@ class RunScenes:
         self._held = Seen()
         self._saved = False
         fingerprint = source.fingerprint()
-        require_agreement({"the number of scenes": len(source), "the fingerprint of the scenes": fingerprint})
+        require_same_scenes(source)
         checkpoint = checkpoint_in(out)
         self._record: dict[str, Any] = {
             "kind": "record of scenes",
@@ -53,7 +53,7 @@ class RunScenes:
 
     def held_out(self, most: int) -> SceneSource:
         """Scenes to score: up to `most` of them, and the same ones each time."""
-        return readable_part(sample(self._held_out, most, seed=0), self.out)
+        return _readable_part(sample(self._held_out, most, seed=0), self.out)
 
     @property
     def fingerprint(self) -> str | None:
@@ -118,6 +118,12 @@ class RunScenes:
         )
 
 
+def require_same_scenes(source: SceneSource) -> None:
+    """In every process of a job."""
+    if process_count() > 1:
+        require_agreement({"the number of scenes": len(source), "the scenes' fingerprint": source.fingerprint()})
+
+
 def is_endless(source: SceneSource) -> bool:
     """Whether the scenes are made on demand, rather than read from files."""
     return source.generated or len(source) > 2**25
@@ -147,7 +153,7 @@ class _Readable(Derived):
         raise BrokenSceneError(f"Hardly any of the training scenes can be read. {fault}")
 
 
-def readable_part(held_out: SceneSource, out: Path) -> SceneSource:
+def _readable_part(held_out: SceneSource, out: Path) -> SceneSource:
     """Scenes to score, where a stand-in would count twice."""
     faults = list(pool("decode").map(partial(_fault, held_out), range(len(held_out))))
     if all(faults):

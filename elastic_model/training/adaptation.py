@@ -35,8 +35,7 @@ from elastic_model.storage import load_vit, record_path, write_model
 from elastic_model.training.adapter import adapter_tensors, is_factor, load_adapter, trainable, with_adapter
 from elastic_model.training.distil import distillation_losses
 from elastic_model.training.sampling import WHOLE, Sampling, SamplingKind, StudentView
-from elastic_model.training.teacher import View, channel_spread, full_views
-from elastic_model.training.variations import varied
+from elastic_model.training.teacher import View, channel_spread, full_views, varied
 
 LONG = 64
 """Examples over this many tokens go in a batch of their own, so that short ones aren't padded to match."""

@@ -1,4 +1,4 @@
-"""DeiT III's augmentation. A loader only crops, and draws the rest, which is applied to the patches on the device."""
+"""DeiT III's augmentation, and PatchMix. A loader only crops, and the rest is applied to the patches on the device."""
 
 import math
 from typing import NamedTuple
@@ -75,3 +75,28 @@ def _blurred(patches: Tensor, deviations: Tensor) -> Tensor:
     weights = (-(((middles[:, None] - middles) / deviations[..., None, None]) ** 2) / 2).softmax(-1)
     down = torch.einsum("btik,btkjc->btijc", weights, patches)
     return torch.einsum("btjl,btilc->btijc", weights, down)
+
+
+class Tokens(NamedTuple):
+    """A batch that has been sensed. To mix it, each scene is paired with its mirror in the batch."""
+
+    patches: Tensor
+    boxes: Tensor
+    mask: Tensor
+    targets: Tensor  # (B, C)
+
+
+def patchmix(batch: Tokens, share: float) -> Tokens:
+    """The first ⌊share·N⌋ tokens stay; the rest, pixels and boxes, are the partner's. Labels follow the counts."""
+    kept = int(share * batch.mask.shape[1])
+    patches, boxes, mask = (torch.cat([part[:, :kept], part.flip(0)[:, kept:]], dim=1) for part in batch[:3])
+    own = like((mask[:, :kept].sum(1) / mask.sum(1).clamp(min=1))[:, None], batch.targets)
+    return Tokens(patches, boxes, mask, own * batch.targets + (1 - own) * batch.targets.flip(0))
+
+
+def mixup(batch: Tokens, share: float) -> Tokens:
+    """Blends each patch with the partner's. Partners must have been sensed through the same boxes."""
+    patches, targets = (
+        torch.lerp(part.flip(0).float(), part.float(), share) for part in (batch.patches, batch.targets)
+    )
+    return batch._replace(patches=patches, targets=targets)

@@ -19,8 +19,8 @@ from ave_env.support import AVEError, on_device
 from ave_env.tasks import Labels
 from elastic_model.networks import ModelConfig
 from elastic_model.training import augment
+from elastic_model.training.augment import Tokens, mixup, patchmix
 from elastic_model.training.layout_mix import mixed_layout, paper_sides
-from elastic_model.training.mixing import Tokens, mixup, patchmix
 from elastic_model.training.recipe import Recipe
 
 MOST_SHUFFLED = 2**25

@@ -17,7 +17,7 @@ from elastic_model.training.teacher import inner_states, pooled
 
 TEMPERATURE = 2.0
 WEIGHTS = {"divergence": 0.5, "summary": 3.0, "tokens": 3.0, "inner": 9.0}
-"""With few photographs, a student soon learns each one's logits by heart. Its inner tokens it must earn."""
+"""With few photographs, a student soon memorises their logits. So it must also match the teacher's inner tokens."""
 
 
 class Losses(NamedTuple):
@@ -69,10 +69,10 @@ def distillation_losses(student: ElasticViT, examples: list[StudentView], spread
         inner = inner + token_error((state - mean) / deviation, (target - mean) / deviation) / len(states)
     ours, theirs = ((values.float() / TEMPERATURE).log_softmax(-1) for values in (belief.logits, logits))
     # A few small patches can't tell what the whole scene is, except to a student that knows it by heart.
-    telling = boxes[..., 2].square().sum(1).clamp(max=1).sqrt()
+    coverage = boxes[..., 2].square().sum(1).clamp(max=1).sqrt()
     return Losses(
-        telling * TEMPERATURE**2 * (theirs.exp() * (theirs - ours)).sum(-1),
-        telling * (1 - F.cosine_similarity(belief.summary.float(), summary)),
+        coverage * TEMPERATURE**2 * (theirs.exp() * (theirs - ours)).sum(-1),
+        coverage * (1 - F.cosine_similarity(belief.summary.float(), summary)),
         token_error(belief.tokens[mask], targets[-1]),
         inner,
         belief.logits.argmax(-1) == logits.argmax(-1),

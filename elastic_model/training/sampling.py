@@ -48,12 +48,12 @@ class Sampling:
 
     def example(self, teacher: View, rng: np.random.Generator) -> StudentView:
         pixels = teacher.pixels
-        lot = rng.random()
-        if lot < self.plain_share:
+        draw = rng.random()
+        if draw < self.plain_share:
             # Left as the teacher saw it, so that the target is exact and the full view stays put.
             return StudentView(pixels, unit_grid(self.native), WHOLE, teacher)
-        is_split = lot < self.plain_share + self.split_share
-        overlaps = lot >= 1 - self.overlap_share
+        is_split = draw < self.plain_share + self.split_share
+        overlaps = draw >= 1 - self.overlap_share
         kept = rng.uniform(0.9, 1.05) * rng.uniform(0.95, 1.05, 2)
         crop = Crop.random(pixels.shape, kept * pixels.shape[:2], rng)._replace(flipped=rng.random() < 0.5)
         view = np.ascontiguousarray(crop.pixels(pixels))

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ave_env.geometry import Layout, unit_grid
-from ave_env.scenes import SceneBatch
+from ave_env.scenes import Crop, SceneBatch
 from ave_env.sensor import sense_layout
 from ave_env.support import on_device, progress
 from elastic_model.networks import ElasticViT, autocast
@@ -18,6 +19,9 @@ from elastic_model.observers import ViTObserver
 
 CPU_BATCH = 5
 GPU_BATCH = 128
+CROP_SIDES = (0.65, 1.15)
+MOST_TILT_DEGREES = 15
+TILTED_SHARE = 0.4
 
 
 class View(NamedTuple):
@@ -81,3 +85,15 @@ def pooled(tokens: Tensor, low: Tensor, high: Tensor) -> Tensor:
     overlap = (torch.minimum(high[..., None], edges + 1 / grid) - torch.maximum(low[..., None], edges)).clamp(min=0)
     weights = (overlap[:, 1, :, None] * overlap[:, 0, None, :]).flatten(1)
     return (weights / weights.sum(-1, keepdim=True).clamp(min=1e-12)) @ tokens.float()
+
+
+def varied(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A new picture for the teacher: a crop, tilted and relit. Hues are kept, as a coarse view relies on them."""
+    height, width = pixels.shape[:2]
+    crop = Crop.random(pixels.shape, rng.uniform(*CROP_SIDES) * rng.uniform(0.85, 1.15, 2) * (height, width), rng)
+    if rng.random() < TILTED_SHARE:
+        middle = (crop.x + crop.width / 2) * width, (crop.y + crop.height / 2) * height
+        turn = cv2.getRotationMatrix2D(middle, rng.uniform(-MOST_TILT_DEGREES, MOST_TILT_DEGREES), 1)
+        pixels = cv2.warpAffine(pixels, turn, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
+    gamma = 2 ** rng.normal(0, 0.2)
+    return cv2.LUT(crop.pixels(pixels), np.rint(255 * np.linspace(0, 1, 256) ** gamma).astype(np.uint8))

@@ -1,7 +1,7 @@
 """The training regime of Beyond Grids, on one process or many."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,19 @@ from timm.optim import Lamb
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from ave_env.observers import ObserverSpec
+from ave_env.observers import Belief, ObserverSpec
 from ave_env.scenes import SceneSource
-from ave_env.support import gathered, is_first_process, on_device, own_device, process_count, process_rank, say
+from ave_env.support import (
+    Array,
+    gathered,
+    is_first_process,
+    on_device,
+    own_device,
+    process_count,
+    process_rank,
+    say,
+    weights_hash,
+)
 from ave_env.tasks import Labels
 from elastic_model.networks import ModelConfig, autocast, resolve_precision
 from elastic_model.optimising import decay_groups, outside_autocast, take_step, warm_cosine
@@ -23,19 +33,45 @@ from elastic_model.runs import Run, RunScenes
 from elastic_model.storage import write_model
 from elastic_model.training.batches import Batches, Guarded, Pass
 from elastic_model.training.recipe import Recipe
-from elastic_model.training.validation import outcomes
 
 HELD_OUT_SCENES = 2000
+SHARED = ("classes", "patch_size", "scene_size", "native_grid", "resampling", "multi_label")
+"""What an observer's spec takes from its network's config."""
 
 
-def train_model(recipe: Recipe, source: SceneSource) -> Path:
+class NetworkObserver:
+    """A network that is being trained, of any backbone, as an observer to score. Its GFLOPs aren't counted."""
+
+    def __init__(self, network: nn.Module, config: ModelConfig, precision: str) -> None:
+        self.network = network
+        self.device = str(next(network.parameters()).device)
+        self.precision = resolve_precision(precision, self.device, int8=False)
+        self.spec = ObserverSpec(
+            "The model", fingerprint=weights_hash(network), **{name: getattr(config, name) for name in SHARED}
+        )
+
+    @torch.no_grad()
+    def observe(self, patches: Array, boxes: Array, mask: Array, *, tokens: bool = False) -> Belief:
+        sensed = on_device(patches, self.device), on_device(boxes, self.device), on_device(mask, "cpu")
+        with autocast(self.precision, self.device):
+            return Belief(self.network.eval()(*sensed).logits.float())
+
+    def gflops(self, counts: np.ndarray) -> np.ndarray:
+        return np.full(len(counts), np.nan)
+
+
+Scoring = Callable[[NetworkObserver, SceneSource, Recipe], dict[str, float]]
+"""Scores an observer on held-out scenes, each score under its name. Policies and the referee lie above this package."""
+
+
+def train_model(recipe: Recipe, source: SceneSource, score: Scoring | None = None) -> Path:
     torch.manual_seed(recipe.seed)
     start = recipe.starting_point(source)
     model = start.model
     scenes = RunScenes(source, recipe.out)
-    run = fit(model, model.config, recipe, scenes, weights=start.fingerprint)
+    run = fit(model, model.config, recipe, scenes, score, weights=start.fingerprint)
     if recipe.finetune_epochs:
-        fit(model, model.config, recipe.finetuning(), scenes)
+        fit(model, model.config, recipe.finetuning(), scenes, score)
     if is_first_process():
         write_model(recipe.out, model.config, model.state_dict(), None, run.made_by, start.seen | scenes.seen)
     gathered(None)  # A caller may load the model next, in every process.
@@ -43,7 +79,9 @@ def train_model(recipe: Recipe, source: SceneSource) -> Path:
 
 
 @outside_autocast()
-def fit(network: nn.Module, config: ModelConfig, recipe: Recipe, scenes: RunScenes, **resolved: Any) -> Run:
+def fit(
+    network: nn.Module, config: ModelConfig, recipe: Recipe, scenes: RunScenes, score: Scoring | None, **resolved: Any
+) -> Run:
     """Train `network` in place, resuming if `recipe.out` has a checkpoint."""
     device = own_device(recipe.device)
     precision = resolve_precision(recipe.precision, device, int8=False)
@@ -52,25 +90,27 @@ def fit(network: nn.Module, config: ModelConfig, recipe: Recipe, scenes: RunScen
     held_out = scenes.held_out(HELD_OUT_SCENES)
     labels = Labels(scenes.fitting, ObserverSpec("The model", config.classes, multi_label=config.multi_label))
     batches = Batches(recipe, config, scenes.fitting, labels, process_rank(), process_count())
-    optimizer = make_optimizer(network.to(device).train(), recipe)
+    optimizer = make_optimizer(network.to(device), recipe)
     run.resume(network.state_dict(), [optimizer])
 
     warmup = round(recipe.warmup_epochs * batches.steps_per_epoch)
     with run.training(batches.steps, recipe.save_every):
         passes = _loaded(batches, run.step, device)
         for step in range(run.step, batches.steps):
+            network.train()
             loss = sum(_backward(network, next(passes), config, recipe, device) for _ in batches.pairs)
             rate = warm_cosine(step, batches.steps, warmup, recipe.lr, recipe.warmup_lr, recipe.final_lr)
             take_step(optimizer, rate, clipped=network.parameters())
             run.reached(step + 1, torch.as_tensor(loss))
+            run.log({"train/lr": rate})
 
             epoch, within = divmod(run.step, batches.steps_per_epoch)
             if within == 0:
                 run.save()
-                with autocast(precision, device):
-                    scores = _validate(network, batches, held_out)
-                run.log({"train/lr": rate} | {f"held_out/{name}": score for name, score in scores.items()})
-                say(f"epoch {epoch}, held out: " + ", ".join(f"{k} {v:.1f}%" for k, v in scores.items()))
+            if within == 0 and score:
+                scores = score(NetworkObserver(network, config, precision), held_out, recipe)
+                run.log({f"held_out/{name}": value for name, value in scores.items()})
+                say(f"epoch {epoch}, held out: " + ", ".join(f"{name} {value:.1f}%" for name, value in scores.items()))
     return run
 
 
@@ -114,12 +154,3 @@ def _losses(logits: Tensor, targets: Tensor, recipe: Recipe, multi_label: bool) 
 def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     groups = decay_groups(network, recipe.weight_decay)
     return Lamb(groups) if recipe.optimizer == "lamb" else torch.optim.AdamW(groups, fused=True)
-
-
-def _validate(network: nn.Module, batches: Batches, held_out: SceneSource) -> dict[str, float]:
-    own = np.array_split(np.arange(len(held_out)), process_count())[process_rank()]
-    scores = {}
-    for name in ("grid", "elastic") if batches.recipe.elastic_share else ("grid",):
-        right = outcomes(network, batches, held_out, own, name == "elastic").sum()
-        scores[name] = 100 * float(sum(gathered(right))) / len(held_out)
-    return scores

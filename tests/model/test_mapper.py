@@ -15,9 +15,9 @@ from ave_env.scenes import SceneBatch, SceneSource
 from ave_env.sensor import sense_layout
 from elastic_model import from_timm, load_observer, save_model
 from elastic_model.mapping import Fitting, MapHead, Mapper, MapperConfig, fit_mapper, map_observer
-from elastic_model.mapping.features import features_alone
 from elastic_model.mapping.fusion import UNSEEN, footprints, pair_maps
 from elastic_model.mapping.head import Code
+from elastic_model.mapping.observer import features_alone
 from elastic_model.networks import FrozenViT
 from elastic_model.networks.positions import BicubicTable
 from elastic_model.storage import NamedModel, load_backbone, names

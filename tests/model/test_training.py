@@ -16,8 +16,8 @@ from elastic_model.networks import autocast, int8_available
 from elastic_model.optimising import warm_cosine
 from elastic_model.storage.bundle import load_bundle
 from elastic_model.training import train
+from elastic_model.training.augment import Tokens, patchmix
 from elastic_model.training.batches import Batches
-from elastic_model.training.mixing import Tokens, patchmix
 from elastic_model.training.recipe import PRESETS, Recipe
 from elastic_model.training.sampling import Sampling
 from elastic_model.training.teacher import View

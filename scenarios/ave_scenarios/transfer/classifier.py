@@ -17,7 +17,6 @@ from ave_env.support import (
     AVEError,
     gathered,
     is_first_process,
-    own_device,
     process_count,
     process_rank,
     progress,
@@ -26,8 +25,8 @@ from ave_env.support import (
 )
 from ave_env.tasks import Labels, Task, outcomes_of, resolve_task
 from ave_scenarios.evaluation import FEWEST_FOR_AN_INTERVAL, budget_list, names, readable
-from ave_scenarios.reporting import Report, run_record, with_interval
-from ave_scenarios.transfer.settings import Settings
+from ave_scenarios.reporting import with_interval
+from ave_scenarios.transfer.settings import Settings, Transfer
 from elastic_model.observers import ViTObserver
 from elastic_model.storage import load_vit, write_model
 from elastic_model.training import classes_of, fit_head
@@ -67,12 +66,12 @@ def transfer_classifier(given: Settings) -> None:
         classes_of(source)
         Labels(source, spec)
     base = load_vit(settings.model)
-    report = Report(settings.out)
-    observer = ViTObserver(base, own_device(settings.device), settings.precision)
+    transfer = Transfer(settings, base, sources)
+    observer = ViTObserver(base, transfer.device, settings.precision)
 
     splits = [hold_out(source) for source in sources]
-    fitting = [_features(settings, observer, part, spec) for part, _ in splits]
-    tuning = [_features(settings, observer, part, spec) for _, part in splits]
+    fitting = [_features(transfer, observer, part, spec) for part, _ in splits]
+    tuning = [_features(transfer, observer, part, spec) for _, part in splits]
     if not is_first_process():
         return
     features = np.concatenate([summaries for part in fitting for summaries in part.summaries.values()])
@@ -82,14 +81,11 @@ def transfer_classifier(given: Settings) -> None:
     )
     config = replace(base.model.config, classes=tuple(spec.classes), multi_label=spec.multi_label)
     config = replace(config, resampling=settings.resampling or config.resampling)
-    fingerprints = {"model": base.fingerprint} | {f"data {n}": source.fingerprint() for n, source in enumerate(sources)}
-    write_model(report.draft, config, head, base, settings.made_by(fingerprints), Seen.of(*sources))
+    write_model(transfer.report.draft, config, head, base, transfer.made_by, Seen.of(*sources))
 
     tasks = [resolve_task(settings.task, part.source).bound(part.source, observer, spec) for part in tuning]
     rows = [_held_out_row(played, head, tuning, tasks) for played in tuning[0].summaries]
-    report.table("held_out", rows, "On the training scenes held out from the fit, in %, with 95% intervals.")
-    report.finish(run_record("transfer", settings, fingerprints))
-    print(f"Use it with --model {report.folder}")
+    transfer.finish(rows, "--model")
 
 
 def _held_out_row(played: tuple[str, int], head: Any, parts: list[Features], tasks: list[Task]) -> dict[str, Any]:
@@ -106,7 +102,8 @@ def _held_out_row(played: tuple[str, int], head: Any, parts: list[Features], tas
     return {"policy": played[0], "budget": played[1], tasks[0].metric: with_interval(score), "n": count}
 
 
-def _features(settings: Any, observer: ViTObserver, source: SceneSource, spec: ObserverSpec) -> Features:
+def _features(transfer: Transfer, observer: ViTObserver, source: SceneSource, spec: ObserverSpec) -> Features:
+    settings: Any = transfer.settings
     options = {
         "resampling": settings.resampling,
         "fit": settings.fit,
@@ -121,18 +118,30 @@ def _features(settings: Any, observer: ViTObserver, source: SceneSource, spec: O
     for name, _ in played:
         if model_of(roster[name]) is not None:
             raise AVEError(f"{name} is a method, and plays only with its own observer. Pass another of --policies.")
-    own = {}
     starts = range(0, len(source), BATCH)[process_rank() :: process_count()]
-    for start in progress(starts, "Reading features", unit=" batches"):
+
+    def encode(start: int) -> dict[str, np.ndarray]:
         wanted = np.arange(start, min(start + BATCH, len(source)))
         ahead = wanted + starts.step
         setup.cache.prefetch([*wanted.tolist(), *ahead[ahead < len(source)].tolist()])
-        if len(indices := readable(setup, wanted, settings.skip_broken)):
-            with Referee(setup, indices, settings.seed, settings.glimpse_grid) as referee:
-                own[start] = indices.tolist(), [referee.play(roster[name], budget).summary for name, budget in played]
-    batches = [batch for _, batch in sorted(item for each in gathered(own) for item in each.items())]
-    read = [index for indices, _ in batches for index in indices]
-    if not read:
+        indices = readable(setup, wanted, settings.skip_broken)
+        if not len(indices):
+            return {"indices": indices}
+        with Referee(setup, indices, settings.seed, settings.glimpse_grid) as referee:
+            summaries = [referee.play(roster[name], budget).summary for name, budget in played]
+        return {"indices": indices, "summaries": np.stack(summaries)}  # type: ignore[arg-type]
+
+    key = source.fingerprint(), [roster[name].fingerprint for name, _ in played]
+    own = {}
+    for start in progress(starts, "Reading features", unit=" batches"):
+        if (batch := transfer.encoded.read(key, start)) is None:
+            batch = encode(start)
+            transfer.encoded.write(batch, key, start)
+        own[start] = batch
+    everyones = {start: batch for each in gathered(own) for start, batch in each.items()}
+    batches = [everyones[start] for start in sorted(everyones) if len(everyones[start]["indices"])]
+    if not batches:
         raise BrokenSceneError("No scene could be read.")
-    joined = {each: np.concatenate([summaries[n] for _, summaries in batches]) for n, each in enumerate(played)}
-    return Features(source, read, Labels(source, spec)(np.array(read)), joined)
+    read = np.concatenate([batch["indices"] for batch in batches])
+    summaries = np.concatenate([batch["summaries"] for batch in batches], axis=1)
+    return Features(source, read.tolist(), Labels(source, spec)(read), dict(zip(played, summaries, strict=True)))

@@ -1,12 +1,17 @@
-"""The flags of `ave transfer`, some of whose defaults depend on the task."""
+"""The flags of `ave transfer`, and what both kinds of fit make of them."""
 
+import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ave_env.scenes import SceneSource
+from ave_env.support import own_device, path_name
 from ave_scenarios.evaluation import names
 from ave_scenarios.flags import ModelFlags
+from ave_scenarios.reporting import Report, run_record
+from elastic_model.runs import EncodedBatches, require_same_scenes, require_same_settings, without_folders
+from elastic_model.storage import NamedModel
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Settings(ModelFlags):
     skip_broken: bool = False
     """Skip and list unreadable images, rather than stop at the first."""
     out: Path = Path("runs/transfer")
+    """The folder for the model. If a run is cut off, the same command reuses the scenes that it had encoded."""
 
     def with_defaults(self, defaults: dict[str, Any]) -> Any:
         """These settings, with `defaults` for those that were not given."""
@@ -50,7 +56,30 @@ class Settings(ModelFlags):
         parts = [None] if self.data is None else names(self.data, "--data")
         return [replace(self, data=part).scenes("train") for part in parts]
 
-    def made_by(self, fingerprints: dict[str, str | None]) -> dict[str, Any]:
-        """What a stored head says of its origin. Paths are left out, and the fingerprints stand for them."""
-        kept = {name: value for name, value in vars(self).items() if name not in ("data", "labels", "out", "device")}
-        return {"command": "transfer", "settings": kept | fingerprints}
+
+class Transfer:
+    """A fit's folder and its records, which hold no absolute path. Every process must have the same inputs."""
+
+    def __init__(self, settings: Settings, base: NamedModel, sources: list[SceneSource]) -> None:
+        require_same_settings(settings, model=base.fingerprint, data=len(sources))
+        for source in sources:
+            require_same_scenes(source)
+        self.settings = settings
+        self.device = own_device(settings.device)
+        self.report = Report(settings.out)
+        self.fingerprints: dict[str, str | None] = {"model": base.fingerprint}
+        self.fingerprints |= {f"data {number}": source.fingerprint() for number, source in enumerate(sources)}
+        kept = {
+            name: value for name, value in vars(settings).items() if name not in ("data", "labels", "out", "device")
+        }
+        self.made_by = without_folders({"command": "transfer", "settings": kept | self.fingerprints})
+        identity = self.made_by | {"device": self.device} if all(self.fingerprints.values()) else None
+        self.encoded = EncodedBatches(settings.out, identity)
+
+    def finish(self, held_out: list[dict[str, Any]], usage: str) -> None:
+        if held_out:
+            caption = "On the training scenes held out from the fit, in %, with 95% intervals."
+            self.report.table("held_out", without_folders(held_out), caption)
+        self.report.finish(without_folders(run_record("transfer", self.settings, self.fingerprints)))
+        self.encoded.clear()
+        print(f"Use it with {usage} {shlex.quote(path_name(self.report.folder))}")

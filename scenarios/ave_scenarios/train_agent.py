@@ -18,14 +18,13 @@ from ave_env.support import (
     path_name,
     process_count,
     process_rank,
-    require_agreement,
     require_count,
     say,
 )
 from ave_scenarios.evaluation import names
 from ave_scenarios.flags import ModelFlags
 from ave_scenarios.reporting import Report, write_card
-from elastic_model.runs import require_same_settings
+from elastic_model.runs import require_same_scenes, require_same_settings
 
 __all__ = ["PRESETS", "Settings", "run"]
 
@@ -43,7 +42,6 @@ class Settings(AgentSettings, ModelFlags):
 
 def run(settings: Settings) -> None:
     require_count("--seeds", settings.seeds, high=1000)
-    require_same_settings(settings)
     shares_seeds = process_count() > 1 and settings.algorithm != "ppo"
     if shares_seeds and settings.seeds < process_count():
         raise AVEError(
@@ -55,9 +53,9 @@ def run(settings: Settings) -> None:
     observer = open_observer(settings.model, source, settings.task, options["device"], settings.precision)
     Report(settings.out)
     setup = Setup(source, observer, 1, encoding_bytes=settings.encoding_bytes, **options)
-    # Processes that each train their own seeds never compare their runs.
-    require_agreement({"the number of scenes": len(source), "the fingerprint of the scenes": source.fingerprint()})
-    require_agreement({"the weights of --model": setup.spec.fingerprint})
+    # Here too, as processes that train seeds of their own share no run.
+    require_same_scenes(source)
+    require_same_settings(settings, model=setup.spec.fingerprint)
     runs = _each_seed(settings)
     seeds = [one.seed for one in runs] if settings.seeds > 1 else []
     scores = {}
