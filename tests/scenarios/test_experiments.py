@@ -6,8 +6,7 @@ from ave_env import Belief, ObserverSpec
 from ave_env.geometry import around, split
 from ave_scenarios import evaluate
 from ave_scenarios.elasticity.experiments import overlap, reduced_blocks, with_redundant
-from ave_scenarios.embeddings.command import sixty_thirty_ten
-from ave_scenarios.embeddings.networks import BACKBONES, build
+from ave_scenarios.embeddings import BACKBONES, build, sixty_thirty_ten
 from elastic_model import load_model, save_model
 from forms import write_parquet
 from helpers import CLASSES, assert_same, ave, class_folders, read_csv, tinted, tiny_model
