@@ -233,4 +233,8 @@ def sample(source: SceneSource, limit: int | None, seed: int) -> SceneSource:
         return source
     if limit > MOST_SAMPLED:
         raise AVEError(f"--limit is {limit:,}, and at most {MOST_SAMPLED:,} scenes can be drawn. Lower it.")
-    return Subset(source, np.sort(np.random.default_rng(seed).choice(len(source), limit, replace=False)))
+    drawn = Subset(source, np.sort(np.random.default_rng(seed).choice(len(source), limit, replace=False)))
+    if source.provenance:
+        read, *remarks = source.provenance
+        drawn.provenance = f"{read} Using {limit:,} of them, drawn at random.", *remarks
+    return drawn

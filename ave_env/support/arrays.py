@@ -50,6 +50,8 @@ def on_device(values: Array, device: str | None) -> Array:
 
     if not is_torch_array(values):
         values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    if values.dtype == torch.float64 and not device.startswith(("cpu", "cuda")):
+        values = values.float()  # Apple's GPU has no float64.
     # Only CUDA has read its source by the time that such a copy returns.
     return values.to(device, non_blocking=values.is_cpu and device.startswith("cuda"))
 

@@ -21,9 +21,11 @@ State = dict[str, Array]
 
 
 def spec_of(named: NamedModel) -> ObserverSpec:
-    shared = ("classes", "width", "patch_size", "scene_size", "native_grid", "resampling", "multi_label")
+    shared = ("classes", "patch_size", "scene_size", "native_grid", "resampling", "multi_label")
     copied = {name: getattr(named.model.config, name) for name in shared}
-    return ObserverSpec(named.name, fingerprint=named.fingerprint, seen=named.seen, **copied)
+    return ObserverSpec(
+        named.name, width=named.model.config.feature_width, fingerprint=named.fingerprint, seen=named.seen, **copied
+    )
 
 
 class ViTObserver(FrozenViT):

@@ -1,6 +1,7 @@
 """From a model's name or path to its network."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from elastic_model.storage import pretrained
 from elastic_model.storage.bundle import record_path
 from elastic_model.storage.hub import DINOV2_SMALL, HUB, VIT_B, from_hub, hub_file, is_stored_by_ave, stored_folder
 from elastic_model.storage.saving import NamedModel, read_model, weights_fingerprint, write_model
-from elastic_model.storage.transformers_vits import PLACES, from_transformers, is_transformers
+from elastic_model.storage.transformers_vits import LOCAL, PLACES, from_transformers, is_transformers
 
 WEIGHTS = Path(__file__).parent.parent / "weights"
 SHIPPED = {
@@ -26,6 +27,10 @@ SHIPPED_MAPPERS = {"mapper-coco": "mapper-coco-v1", "mapper-coco-v2": "mapper-co
 COMPOSED = {"elastic-vit-b-x4": "apart:split:elastic-vit-b-v2"}
 """Names for a model behind prefixes."""
 BEYOND_GRIDS = "apardyl/BeyondGrids"
+BEYOND_GRIDS_FILE = "base_224.pth"
+AUTHORS_FILE = "beyond-grids:"
+"""Before a path, this says that the file is in the layout of theirs."""
+CHECKPOINTS = (".pth", ".pt", ".tar", ".bin", ".ckpt")
 NAMES = (*SHIPPED, *COMPOSED, *SHIPPED_MAPPERS, "vit-b", "owl-vit")
 VERSIONS = (*SHIPPED.values(), *SHIPPED_MAPPERS.values())
 OTHERWISE = "a name after split:, apart:, canvas:, nearest:, stitched: or hf-hub:, a timm model's name, or a path"
@@ -41,7 +46,12 @@ def load_vit(name: str | Path) -> NamedModel:
 
 def load_backbone(name: str | Path) -> NamedModel:
     """As `load_vit`, but the network needs no classifier."""
-    return _load(name, pretrained.timm_backbone)
+    named = _load(name, pretrained.timm_backbone)
+    if named.model.config.pool != "token+mean":
+        return named
+    # A backbone gives each token's own features, without the class token's beside them.
+    weights = {key: tensor for key, tensor in named.model.state_dict().items() if not key.startswith("head.")}
+    return named._replace(model=with_weights(replace(named.model.config, classes=(), pool="token"), weights))
 
 
 def built_in_model(name: str | Path) -> str | None:
@@ -53,8 +63,17 @@ def built_in_model(name: str | Path) -> str | None:
 def _load(given: str | Path, from_timm: Callable[[Any], ElasticViT]) -> NamedModel:
     name = built_in_model(given) or str(given).removeprefix(BUILT_IN)
     path = _path_of(given)
-    if path and path.is_file() and path.suffix.lower() in (".pth", ".pt"):
-        model = pretrained.from_beyond_grids(path)
+    if name.startswith(AUTHORS_FILE):
+        path = Path(name.removeprefix(AUTHORS_FILE)).expanduser()
+        if not path.is_file():
+            raise AVEError(f"{path} is not a file. Check --model.")
+        model = pretrained.from_beyond_grids(path, is_certain=True)
+    elif path and (local := _as_local_dir(path)):
+        model = from_transformers(local) if is_transformers(local) else from_timm(timm_model(local))
+    elif path and path.is_file() and path.name.lower().endswith(CHECKPOINTS):
+        model = pretrained.from_beyond_grids(path, is_certain=path.name == BEYOND_GRIDS_FILE)
+    elif path and path.suffix == ".safetensors" and not record_path(path, "model").exists():
+        raise AVEError(f"{path} has no model.json or config.json beside it. {pretrained.CONVERT_IT}")
     elif path:
         return read_model(path, load_vit)._replace(name=path_name(name) if name in (*NAMES, *VERSIONS) else name)
     elif (version := SHIPPED.get(name, name)) in SHIPPED.values():
@@ -71,10 +90,18 @@ def _load(given: str | Path, from_timm: Callable[[Any], ElasticViT]) -> NamedMod
     elif name == "owl-vit":
         raise AVEError("owl-vit looks for words, and this needs a ViT that classifies. Use it with --task search.")
     elif name.lower() == BEYOND_GRIDS.lower():
-        model = pretrained.from_beyond_grids(hub_file(BEYOND_GRIDS, "base_224.pth"))
+        model = pretrained.from_beyond_grids(hub_file(BEYOND_GRIDS, BEYOND_GRIDS_FILE), is_certain=True)
     else:
         model = from_transformers(name)
-    return NamedModel(model, name, weights_fingerprint(model), None if path else name)
+    is_local = path or name.startswith(LOCAL)
+    return NamedModel(model, name, weights_fingerprint(model), None if is_local else name)
+
+
+def _as_local_dir(path: Path) -> str | None:
+    """The name of a folder that Transformers or timm saved, given it or a file of the model in it."""
+    folder = path.parent if path.name in ("config.json", "model.safetensors", "pytorch_model.bin") else path
+    is_ours = (folder / "model.json").exists() or (folder / "mapper.json").exists()
+    return f"{LOCAL}{folder}" if (folder / "config.json").is_file() and not is_ours else None
 
 
 def _path_of(name: str | Path) -> Path | None:
@@ -108,9 +135,12 @@ def find_mapper(name: str | Path) -> Path | None:
 
 
 def is_timm(name: str | Path) -> bool:
-    """Whether a name is left to timm, being none of ours, no path, and no model of Transformers'."""
-    if built_in_model(name) or _path_of(name):
+    """Whether a name or a folder is left to timm, being none of ours and no model of Transformers'."""
+    if built_in_model(name) or str(name).startswith(AUTHORS_FILE):
         return False
+    if path := _path_of(name):
+        local = _as_local_dir(path)
+        return local is not None and not is_transformers(local)
     name = str(name).removeprefix(BUILT_IN)
     return name.lower() != BEYOND_GRIDS.lower() and not is_transformers(name)
 
@@ -118,6 +148,8 @@ def is_timm(name: str | Path) -> bool:
 def timm_model(name: str) -> Any:
     import timm
 
+    if path := _path_of(name):
+        name = _as_local_dir(path) or name
     short = name.removeprefix(BUILT_IN).removeprefix("timm/")
     if not (timm.is_model(short) or name.startswith(PLACES)):
         require_choice("model", name, NAMES, OTHERWISE)

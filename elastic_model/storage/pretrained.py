@@ -14,6 +14,12 @@ from elastic_model.networks import ElasticViT, ModelConfig, with_weights
 from elastic_model.storage.hub import DINOV2_SMALL
 
 HEAD_WIDTH = 64
+SHARED = ("blocks.", "norm.", "norm_pre.", "fc_norm.", "head.")
+TOKENS = ("cls_token", "pos_embed")
+CONVERT_IT = (
+    "A checkpoint of timm's or DeiT's lacks some of its network's settings: load it into its timm model, "
+    "and call elastic_model.save_model(elastic_model.from_timm(model), FOLDER)."
+)
 
 Weights = dict[str, Tensor]
 
@@ -51,7 +57,7 @@ def _shared_names(theirs: Weights) -> Weights:
     weights = {
         name.replace("gamma_1", "ls1.gamma").replace("gamma_2", "ls2.gamma").removeprefix("fc_"): tensor
         for name, tensor in theirs.items()
-        if name.startswith(("blocks.", "norm.", "norm_pre.", "fc_norm.", "head."))
+        if name.startswith(SHARED)
     }
     convolution = theirs["patch_embed.proj.weight"]
     weights["embed.weight"] = patch_weight(convolution)
@@ -142,17 +148,21 @@ def tensors_in(path: Path) -> Any:
         with torch.serialization.safe_globals([argparse.Namespace]):
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
-        raise AVEError(f"{path} is damaged, or holds objects other than tensors, which are never loaded.") from None
+        raise AVEError(
+            f"{path} is damaged, or holds objects other than tensors, which are never loaded. {CONVERT_IT}"
+        ) from None
     except (OSError, RuntimeError, EOFError, KeyError, IndexError):
         raise AVEError(f"{path} is truncated or is not a PyTorch checkpoint. Download it again.") from None
 
 
-def from_beyond_grids(path: Path) -> ElasticViT:
-    """A checkpoint in the layout of the Beyond Grids authors' `base_224.pth`."""
+def from_beyond_grids(path: Path, is_certain: bool) -> ElasticViT:
+    """A checkpoint in the layout of the Beyond Grids authors' `base_224.pth`, whose position table is unused."""
     stored = tensors_in(path)
     try:
         theirs = stored["model"]
         weights = _shared_names(theirs) | {"prefix": theirs["cls_token"][0]}
+        if others := [name for name in theirs if not name.startswith((*SHARED, "patch_embed.proj.", *TOKENS))]:
+            raise TypeError(f"it also holds {others[0]}")
         width, _, patch_size, _ = theirs["patch_embed.proj.weight"].shape
         config = ModelConfig(
             default_classes(len(weights["head.bias"])),
@@ -162,7 +172,13 @@ def from_beyond_grids(path: Path) -> ElasticViT:
             mlp_ratio=len(weights["blocks.0.mlp.fc1.bias"]) / width,
             patch_size=patch_size,
         )
-        return with_weights(config, weights)
+        model = with_weights(config, weights)
     except (KeyError, TypeError, IndexError, RuntimeError, AttributeError) as error:
         cause = " ".join(str(error).split())[:200]
-        raise AVEError(f"{path} doesn't have the layout of a Beyond Grids checkpoint: {cause}") from None
+        raise AVEError(f"{path} doesn't have the layout of a Beyond Grids checkpoint ({cause}). {CONVERT_IT}") from None
+    if "pos_embed" in theirs and not is_certain:
+        raise AVEError(
+            f"{path} may be DeiT III's, which uses its pos_embed, or Beyond Grids', which ignores it. "
+            f"For Beyond Grids, pass beyond-grids:{path}. {CONVERT_IT}"
+        )
+    return model

@@ -24,7 +24,7 @@ def test_a_saved_model_comes_back_whole(model_path):
     [
         (lambda record, weights: weights.write_bytes(weights.read_bytes()[:-9]), "truncated"),
         (lambda record, weights: weights.unlink(), "whole folder"),
-        (lambda record, weights: record.update(format=2), "format 2.*Upgrade"),
+        (lambda record, weights: record.update(format=3), "format 3.*Upgrade"),
         (lambda record, weights: record.update(kind="agent"), "but a saved agent"),
         (lambda record, weights: record["config"].update(depth=3), "don't match"),
     ],
@@ -124,6 +124,16 @@ def test_the_authors_layout_loads_by_path_and_by_hub_name(tmp_path, monkeypatch)
         assert (observer.spec.resampling, observer.spec.scene_size) == ("bilinear", 448)
 
 
+def test_a_file_that_may_be_deit_iii_is_not_taken_for_the_authors(tmp_path):
+    torch.save({"model": authors_checkpoint()}, file := tmp_path / "deit_3_tuned.pth")
+    with pytest.raises(AVEError, match=r"DeiT III.*beyond-grids:.*from_timm"):
+        load_observer(file)
+    assert load_model(f"beyond-grids:{file}").config.positions == ("corners",)
+    torch.save({"model": authors_checkpoint() | {"dist_token": torch.zeros(1)}}, file)
+    with pytest.raises(AVEError, match="also holds dist_token"):
+        load_model(f"beyond-grids:{file}")
+
+
 class Trap:
     def __init__(self, path):
         self.path = path
@@ -142,6 +152,16 @@ def test_bad_foreign_checkpoints_are_refused_and_never_run(tmp_path):
     file.write_bytes(file.read_bytes()[:5000])
     with pytest.raises(AVEError, match="truncated"):
         load_observer(file)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_stored_models_base_in_a_pytorch_file_runs_no_code(tmp_path):
+    base = NamedModel(tiny_model(), "base", "abc", f"local-dir:{tmp_path}")
+    write_model(tmp_path / "changes", base.model.config, {}, base, {}, Seen())
+    (tmp_path / "config.json").write_text('{"model_type": "vit"}')
+    torch.save({"weight": Trap(tmp_path / "ran")}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(AVEError, match="never loaded"):
+        load_model(tmp_path / "changes")
     assert not (tmp_path / "ran").exists()
 
 

@@ -17,9 +17,9 @@ from ave_env.geometry import unit_grid
 from ave_env.scenes import imagenet_classes, lemmas
 from ave_env.tasks import Labels
 from elastic_model import from_timm, load_observer
-from elastic_model.storage import DINOV2_SMALL, REVISIONS, WEIGHTS, default_classes, hub_file, load_backbone
+from elastic_model.storage import DINOV2_SMALL, REVISIONS, WEIGHTS, default_classes, hub_file, load_backbone, load_vit
 from forms import IDS, numbered_folders, wordnet_folders
-from helpers import assert_same
+from helpers import assert_same, noise
 
 
 def small_vit(classes, names=None):
@@ -100,24 +100,86 @@ def stored_by_transformers(folder, kind, **settings):
     ("kind", "settings"),
     [
         ("ViTForImageClassification", {"intermediate_size": 48, "id2label": {0: "dog", 1: "cat", 2: "owl"}}),
+        ("Dinov2ForImageClassification", {"mlp_ratio": 2, "id2label": {0: "dog", 1: "cat", 2: "owl"}}),
         ("ViTModel", {"intermediate_size": 72}),
         ("Dinov2Model", {"mlp_ratio": 2}),
     ],
 )
 def test_a_vit_or_dinov2_of_any_size_computes_what_transformers_does(tmp_path, kind, settings):
     theirs = stored_by_transformers(tmp_path, kind, **settings)
-    ours = load_backbone(f"local-dir:{tmp_path}").model
+    assert load_backbone(tmp_path).model.config.feature_width == 24
+    ours = (load_vit if "id2label" in settings else load_backbone)(f"local-dir:{tmp_path}").model
     pixels = torch.randint(256, (1, 12, 12, 3))
     patches = pixels.reshape(1, 3, 4, 3, 4, 3).transpose(2, 3).flatten(1, 2)
     belief = ours(patches, torch.from_numpy(unit_grid(3))[None])
     expected = theirs(((pixels / 255 - 0.4) / 0.2).permute(0, 3, 1, 2))
     if "id2label" in settings:
         assert_same(belief.logits, expected.logits, 1e-4)
+        apart = load_observer(f"apart:{tmp_path}")
+        sensed = patches, torch.from_numpy(unit_grid(3))[None], torch.ones(1, 9, dtype=torch.bool)
+        updated, _ = apart.update(apart.initial_state(1), apart.encode(*sensed), *sensed[1:])
+        assert_same(updated.logits, expected.logits, 1e-4)
         assert load_observer(f"canvas:local-dir:{tmp_path}").spec.classes == ("dog", "cat", "owl")
     else:
         assert_same(belief.summary, expected.last_hidden_state[:, 0], 1e-4)
         with pytest.raises(AVEError, match="has no classifier"):
             load_observer(f"local-dir:{tmp_path}")
+
+
+def grid_logits(model, pixels):
+    size = model.config.patch_size
+    grid = len(pixels) // size
+    patches = torch.tensor(pixels).reshape(1, grid, size, grid, size, 3).transpose(2, 3).flatten(1, 2)
+    return model(patches, torch.from_numpy(unit_grid(grid))[None]).logits
+
+
+@pytest.mark.parametrize(
+    ("kind", "side", "settings"),
+    [
+        ("ViT", 12, {"do_normalize": False}),
+        ("ViT", 12, {"rescale_factor": 1 / 100, "image_mean": 0.9, "image_std": [0.2, 0.4, 0.8]}),
+        ("ViT", 12, {"do_rescale": False, "image_mean": [120] * 3, "image_std": [60] * 3}),
+        ("Dinov2", 20, {}),
+    ],
+)
+def test_a_saved_folder_gives_the_logits_of_its_own_processor_and_model(kind, side, settings, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    theirs = stored_by_transformers(tmp_path, f"{kind}ForImageClassification", intermediate_size=48)
+    processor = transformers.ViTImageProcessor(size={"height": side, "width": side}, **settings)
+    processor.save_pretrained(tmp_path)
+    pixels = noise(side, side, 0)
+    for name in (tmp_path, tmp_path / "model.safetensors", f"local-dir:{tmp_path}"):
+        named = load_vit(name)
+        assert named.lasting_name is None and named.model.config.native_grid == side // 4
+        assert_same(grid_logits(named.model, pixels), theirs(**processor(pixels, return_tensors="pt")).logits, 1e-4)
+
+
+def test_a_saved_folders_other_settings_are_honoured_or_named(tmp_path):
+    theirs = stored_by_transformers(tmp_path, "ViTForImageClassification", problem_type="multi_label_classification")
+    whole = load_vit(tmp_path)
+    assert whole.model.config.multi_label
+    (tmp_path / "model.safetensors").unlink()
+    theirs.save_pretrained(tmp_path, max_shard_size="500KB")
+    assert not (tmp_path / "model.safetensors").exists() and load_vit(tmp_path).fingerprint == whole.fingerprint
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"do_flip_channel_order": True}))
+    with pytest.raises(AVEError, match="do_flip_channel_order"):
+        load_vit(tmp_path)
+    (tmp_path / "preprocessor_config.json").unlink()
+    with pytest.raises(AVEError, match="processor's save_pretrained"):
+        load_vit(tmp_path)
+
+
+def test_a_timm_folder_loads_by_its_path_and_a_bare_checkpoint_points_to_from_timm(tmp_path):
+    vit = timm.create_model("test_vit", num_classes=2).eval()
+    timm.models._hub.save_for_hf(vit, tmp_path / "saved", safe_serialization=True)
+    assert_same(load_vit(tmp_path / "saved").model.state_dict(), from_timm(vit).state_dict())
+    assert load_observer(f"canvas:{tmp_path}/saved").spec.classes == ("0", "1")
+    torch.save({"arch": "test_vit", "state_dict": vit.state_dict()}, tmp_path / "model_best.pth.tar")
+    torch.save(vit.state_dict(), tmp_path / "weights.bin")
+    save_file(vit.state_dict(), tmp_path / "last.safetensors")
+    for name in ("model_best.pth.tar", "weights.bin", "last.safetensors"):
+        with pytest.raises(AVEError, match="from_timm"):
+            load_observer(tmp_path / name)
 
 
 def test_a_model_that_is_not_plain_is_named_as_such(tmp_path):

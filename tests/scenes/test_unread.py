@@ -1,11 +1,15 @@
 """Nothing in a data set is dropped in silence: it is read, refused, or named as passed over."""
 
 import json
+import pickle
 import shutil
 
+import gymnasium as gym
+import numpy as np
 import pytest
 
 from ave_env import AVEError, open_scenes
+from ave_env.scenes import sample
 from forms import WIDE, coco_document, write_coco, write_voc, write_yolo
 from helpers import CLASSES, assert_same, class_folders, save
 
@@ -90,3 +94,20 @@ def test_a_box_that_cvat_turned_is_read_upright_and_other_angles_are_refused(tmp
         (tmp_path / "coco/annotations/instances_val2017.json").write_text(json.dumps(document))
         with pytest.raises(AVEError, match="has an angle"):
             open_scenes(tmp_path / "coco")
+
+
+def test_a_limit_is_told_with_what_was_read(tmp_path):
+    assert "Using 2 of them" in sample(open_scenes(write_yolo(tmp_path)), 2, 0).provenance[0]
+
+
+def test_objects_in_info_are_the_real_rows_and_have_one_shape_as_arrays(tmp_path):
+    source = open_scenes(write_yolo(tmp_path))
+    counts = [len(source.objects(index)) for index in range(len(source))]
+    env = gym.make("ave_env:AVE/Search-v1", data=source, model=None, observation="canvas")
+    for index in np.flatnonzero(counts).tolist():
+        count = counts[index]
+        rows = env.reset(options={"scene": index})[1]["objects"]
+        for each in (rows, pickle.loads(pickle.dumps(rows))):
+            assert len(each) == count and np.shape(each) == (max(counts), 5)
+            assert (np.array(each)[:, 4] >= 0).sum() == count
+    assert len(set(counts) - {0}) > 1

@@ -133,6 +133,9 @@ class AnnotatedFiles(ImageFiles):
     def objects(self, index: int) -> np.ndarray:
         return self._placed(self._objects[index], index)
 
+    def most_objects(self) -> int:
+        return int(np.diff(self._objects.starts).max())
+
     def crowds(self, index: int) -> np.ndarray:
         return self._placed(self._crowds[index], index)
 

@@ -4,11 +4,13 @@ import os
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from ave_env.scenes.loaded.object_rows import ObjectRows, most_objects
 from ave_env.scenes.loaded.scene import OVERVIEW, LargeScene, Scene, load_scene, uses_pyramids
 from ave_env.scenes.source import SceneSource
 from ave_env.scenes.tiles import TileCache
@@ -52,10 +54,6 @@ class SceneBatch(NamedTuple):
         return self.pixels[slot, :height, :width]
 
 
-class ObjectRows(tuple):
-    """TorchRL would take a plain tuple apart, and stack its parts across the episodes."""
-
-
 class SceneCache:
     """Holds `max_bytes` of scenes, or the `in_use` that may be needed at once if that is more."""
 
@@ -82,6 +80,7 @@ class SceneCache:
         self.scenes = np.full(capacity, None, object)
         self.objects = np.full(capacity, None, object)
         """For each slot, its scene's objects as `info` gives them."""
+        self._most_objects = cache(partial(most_objects, source))
         self._scene_in = [-1] * capacity
         self._slot_of: dict[int, int] = {}
         self._users = [0] * capacity
@@ -147,9 +146,7 @@ class SceneCache:
         self._slot_of.pop(self._scene_in[slot], None)
         self._slot_of[index] = slot
         self._scene_in[slot] = index
-        # Tuples, as Gymnasium's own vector environments can't stack arrays of different lengths in `info`.
-        rows = None if scene.objects is None else scene.objects.tolist()
-        self.objects[slot] = None if rows is None else ObjectRows((*row[:4], int(row[4])) for row in rows)
+        self.objects[slot] = None if scene.objects is None else ObjectRows.of(scene.objects, self._most_objects)
         self.extents[slot] = scene.extent
         self.scenes[slot] = scene
         if self.tiles:

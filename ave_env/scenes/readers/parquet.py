@@ -171,6 +171,9 @@ class _WithBoxes(ParquetScenes):
     def objects(self, index: int) -> np.ndarray:
         return self.boxes.objects(int(self.rows[index]))
 
+    def most_objects(self) -> int:
+        return max(len(row.boxes) for row in self.boxes.rows)
+
 
 class _WithMasks(ParquetScenes):
     fit = "squash"
