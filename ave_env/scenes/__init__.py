@@ -3,7 +3,7 @@
 from ave_env.scenes.classes import display_name, imagenet_classes, lemmas
 from ave_env.scenes.crop import Crop
 from ave_env.scenes.derived import USUAL_CROPS, Derived, Joined, RandomCrops, Subset, Unlabelled, hold_out, sample
-from ave_env.scenes.files import summary
+from ave_env.scenes.files import ReadSummary, summary
 from ave_env.scenes.former import former_fingerprints
 from ave_env.scenes.generators import PHOTOGRAPHS, Collage, Needle, Samples
 from ave_env.scenes.images import is_image, shapes
@@ -51,6 +51,7 @@ __all__ = [
     "Needle",
     "Question",
     "RandomCrops",
+    "ReadSummary",
     "Samples",
     "Scene",
     "SceneBatch",

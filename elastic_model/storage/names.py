@@ -114,10 +114,6 @@ def _path_of(name: str | Path) -> Path | None:
     return path if path.exists() else None
 
 
-def model_path(name: str | Path) -> Path:
-    return _path_of(name) or Path(name)
-
-
 def find_mapper(name: str | Path) -> Path | None:
     """Where the map observer of this name or path is, if it is one."""
     if built_in := built_in_model(name):

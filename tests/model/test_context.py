@@ -12,10 +12,9 @@ from ave_env.geometry import Layout, split, unit_grid
 from ave_env.observers import ObserverSpec
 from ave_scenarios import evaluate
 from elastic_model.mapping import Fitting, MapHead, Mapper, MapperConfig, fit_mapper, map_observer
-from elastic_model.mapping.annotated import TrainingScenes
 from elastic_model.mapping.fitting import make_examples, train_head
 from elastic_model.mapping.head import FIRST_LOGIT
-from elastic_model.mapping.variants import variants
+from elastic_model.mapping.pictures import TrainingScenes, variants
 from elastic_model.networks import FrozenViT
 from elastic_model.storage import NamedModel
 from helpers import CLASSES, COLOURS, assert_same, tiny_model

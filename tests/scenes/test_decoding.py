@@ -296,3 +296,24 @@ def test_needle_scenes_are_seeded_split_and_as_described():
     tiles = np.ptp(Needle(noise=0, distractors=20).image(0, 128), axis=2) > 0
     assert tiles.sum() == 21 * 64
     assert open_scenes("needle:distractors=16, target=0.05") == Needle("val", distractors=16, target=0.05)
+
+
+def test_one_pass_stays_in_a_few_slots_and_scenes_that_come_again_are_kept():
+    decoded = []
+
+    class Counted(SceneSource):
+        def __len__(self):
+            return 12
+
+        def image(self, index, size):
+            decoded.append(index)
+            return np.full((8, 8, 3), index, np.uint8)
+
+    cache = SceneCache(Counted(), 8, "crop", 2, 2**20, None)
+    slots = []
+    for index in list(range(12)) * 4:
+        held = cache.acquire(np.array([index]))
+        assert (cache.batch(held).image(0) == index).all()
+        slots += held.tolist()
+        cache.release(held)
+    assert set(slots[:12]) == {0, 1} and len(decoded) <= 24

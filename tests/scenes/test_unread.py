@@ -111,3 +111,11 @@ def test_objects_in_info_are_the_real_rows_and_have_one_shape_as_arrays(tmp_path
             assert len(each) == count and np.shape(each) == (max(counts), 5)
             assert (np.array(each)[:, 4] >= 0).sum() == count
     assert len(set(counts) - {0}) > 1
+
+
+def test_a_users_pictures_beside_a_runs_output_are_still_read(tmp_path):
+    for name in ("a.png", "monday/b.png", "monday/drawn.jpg", "monday/crops/c.png", "out/drawn.jpg"):
+        save(tmp_path / name, WIDE[0])
+    for folder in ("monday", "out"):
+        (tmp_path / folder / "run.json").write_text('{"kind": "run", "format": 2, "files": ["drawn.jpg", "crops"]}')
+    assert open_scenes(tmp_path, unlabelled=True).paths == ["a.png", "monday/b.png"]

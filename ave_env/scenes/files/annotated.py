@@ -148,9 +148,6 @@ class AnnotatedFiles(ImageFiles):
         height, width = shapes(self.image_file(index))[1] if self._stated is None else self._drawn_size(index)
         return self._masks(index, int(height), int(width))
 
-    def earlier_fingerprints(self) -> tuple[str, str]:
-        return self.boxes_fingerprint(), self.boxes_and_masks_fingerprint()
-
     def boxes_fingerprint(self) -> str:
         return digest(super().fingerprint(), self._objects.hashed(), self._stated is None)
 

@@ -4,10 +4,10 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -86,15 +86,10 @@ def _scan(root: Path) -> tuple[Listing, dict[str, int]]:
             if (identity := place.resolve()) in above:  # a link back to a parent
                 continue
             prefix = f"{folder}/" if folder else ""
+            written = _written_by_ave(place, entries, folder)
+            outputs += [prefix] if folder and written and written == entries.keys() else [prefix + n for n in written]
+            entries = {name: is_folder for name, is_folder in entries.items() if name not in written}
             files = sorted(name for name, is_folder in entries.items() if not is_folder)
-            recorded = any(_is_record(place / name) for name in RECORDS.intersection(entries))
-            if recorded and folder:
-                outputs.append(prefix)
-                continue
-            if recorded or folder.startswith("runs/"):  # A run that was cut off has no record.
-                plots = [name for name in files if is_plot(place / name)]
-                outputs += [prefix + name for name in plots]
-                files = [name for name in files if name not in plots]
             if names := [name for name in files if is_image(name)]:
                 folders[folder] = names
             if len(names) < len(files):
@@ -104,12 +99,24 @@ def _scan(root: Path) -> tuple[Listing, dict[str, int]]:
     return Listing(dict(sorted(folders.items())), sorted(others), sorted(outputs)), times
 
 
-def _is_record(file: Path) -> bool:
-    """Whether AVE wrote it."""
-    try:
-        return {"kind", "format"} <= json.loads(file.read_bytes()).keys()
-    except (OSError, ValueError, AttributeError):
-        return False
+def _written_by_ave(place: Path, entries: Collection[str], folder: str) -> set[str]:
+    """The entries that an earlier run left. The user's own pictures may lie beside them."""
+    records = {name: record for name in RECORDS.intersection(entries) if (record := _record(place / name))}
+    if not records and not folder.startswith("runs/"):  # A run that was cut off has no record.
+        return set()
+    lists = [record.get("files") for record in records.values()]
+    if folder and not all(isinstance(files, list) for files in lists):
+        return set(entries)
+    listed = {str(name) for files in lists if isinstance(files, list) for name in files}
+    return {name for name in entries if name in records or name in listed or (is_image(name) and is_plot(place / name))}
+
+
+def _record(file: Path) -> dict[str, Any] | None:
+    """None unless AVE wrote it."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        record = json.loads(file.read_bytes())
+        return record if {"kind", "format"} <= record.keys() else None
+    return None
 
 
 @dataclass

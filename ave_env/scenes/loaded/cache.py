@@ -55,7 +55,11 @@ class SceneBatch(NamedTuple):
 
 
 class SceneCache:
-    """Holds `max_bytes` of scenes, or the `in_use` that may be needed at once if that is more."""
+    """Holds `max_bytes` of scenes, or the `in_use` that may be needed at once if that is more.
+
+    It grows past `in_use` only once a scene is asked for again. One pass over the data gains nothing from more, and
+    touching fresh memory can take as long as decoding into it.
+    """
 
     def __init__(
         self, source: SceneSource, size: int, fit: str, in_use: int, max_bytes: int, device: str | None
@@ -84,7 +88,11 @@ class SceneCache:
         self._scene_in = [-1] * capacity
         self._slot_of: dict[int, int] = {}
         self._users = [0] * capacity
-        self._idle = OrderedDict.fromkeys(range(capacity))  # least recently used first
+        self._idle = OrderedDict.fromkeys(
+            range(capacity if large else min(capacity, in_use))
+        )  # least recently used first
+        self._reserve = range(len(self._idle), capacity)
+        self._dropped: dict[int, None] = {}  # the latest scenes that the reserve would have kept
         self._ahead: OrderedDict[int, Future[Scene]] = OrderedDict()
         self._most_ahead = max(in_use, 16)
         self._process = os.getpid()
@@ -142,8 +150,7 @@ class SceneCache:
     def _load(self, index: int) -> int:
         future = self._ahead.pop(index, None)
         scene = future.result() if future else load_scene(self.source, index, self.size, self.fit)
-        slot = next(iter(self._idle))
-        self._slot_of.pop(self._scene_in[slot], None)
+        slot = self._vacate_for(index)
         self._slot_of[index] = slot
         self._scene_in[slot] = index
         self.objects[slot] = None if scene.objects is None else ObjectRows.of(scene.objects, self._most_objects)
@@ -161,6 +168,18 @@ class SceneCache:
         self.pixels[slot, :height, :width] = on_device(scene.pixels, self._device)
         self.sizes[slot] = on_device(np.array([height, width]), self._device)
         scene.pixels = self.pixels[slot, :height, :width]
+        return slot
+
+    def _vacate_for(self, index: int) -> int:
+        if self._reserve and (index in self._dropped or not self._idle):
+            self._idle = OrderedDict.fromkeys([*self._reserve, *self._idle])
+            self._reserve = range(0)
+        slot = next(iter(self._idle))
+        self._slot_of.pop(self._scene_in[slot], None)
+        if self._reserve:
+            self._dropped[self._scene_in[slot]] = None
+            if len(self._dropped) > len(self._reserve):
+                del self._dropped[next(iter(self._dropped))]
         return slot
 
     def _make_room(self, needed: int) -> None:

@@ -142,9 +142,6 @@ class ParquetScenes(EncodedScenes):
     def name(self, index: int) -> str:
         return f"row {self.rows[index]}"
 
-    def earlier_fingerprints(self) -> tuple[str]:
-        return (self.quick_fingerprint(),)
-
     def quick_fingerprint(self) -> str:
         """Of the labels, and of both ends of each file."""
         labels = None if self.labels is None else hashlib.sha256(self.labels.tobytes()).hexdigest()
