@@ -36,6 +36,8 @@ class Simulated(torch.Tensor):
 
     @staticmethod
     def __new__(cls, inner):
+        if inner.dtype == torch.float64:
+            raise TypeError("The device has no float64, as Apple's GPU has none.")
         layout = {"strides": inner.stride(), "storage_offset": inner.storage_offset(), "dtype": inner.dtype}
         wrapper = torch.Tensor._make_wrapper_subclass(cls, inner.shape, device=DEVICE, **layout)
         wrapper.inner = inner

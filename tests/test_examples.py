@@ -36,8 +36,8 @@ def test_plain_pytorch_learns(example):
     assert int(re.findall(r"(\d+)%", example("plain_pytorch.py", 70))[-1]) > 50
 
 
-def test_own_classifier_runs(example):
-    assert "update 10:" in example("own_classifier.py", 10)
+def test_own_classifier_learns(example):
+    assert int(re.findall(r"(\d+)% right", example("own_classifier.py", 60))[-1]) > 30  # Chance is 10.
 
 
 def test_own_parts_work_in_python_and_in_commands(example, tmp_path):

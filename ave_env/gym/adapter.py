@@ -5,19 +5,62 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers.array_conversion import array_conversion
 
 from ave_env.episodes import Observation, observation_space, observe
 from ave_env.gym.keywords import already_open, open_episodes
-from ave_env.gym.objects import Objects
-from ave_env.gym.schedule import Schedule
 from ave_env.scenes import SceneSource
-from ave_env.support import Array, AVEError, like, namespace, to_numpy
+from ave_env.support import Array, AVEError, like, namespace, require_count, scramble, to_numpy
 from ave_env.tasks import Task
 
 RENDER_FPS = 4
 RESET_OPTIONS = ("scene", "goal")
 MOST_EMPTY = 5000
 """A reset gives up after so many different scenes that offer no episode."""
+
+
+class Schedule:
+    """Which scene each episode gets: uniform draws with replacement, from its row's seed and how many came before.
+
+    As later draws are known, their scenes can be decoded ahead.
+    """
+
+    def __init__(self, count: int, scenes: int) -> None:
+        self.scenes = np.uint64(scenes)
+        self.counters = np.zeros(count, np.uint64)
+        self.seeded = np.zeros(count, bool)
+        self.depth = np.arange(max(1, 8 // count), dtype=np.uint64)
+
+    def seed(self, rows: np.ndarray, seeds: list[int]) -> None:
+        for seed in seeds:
+            require_count("seed", seed, low=0)
+        self.counters[rows] = scramble(np.array([int(seed) % 2**64 for seed in seeds], np.uint64))
+        self.seeded[rows] = True
+
+    def draw(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The next scene of each row, and a seed for its episode."""
+        bits = scramble(self.counters[rows])
+        self.counters[rows] += np.uint64(1)
+        return (bits % self.scenes).astype(np.int64), bits
+
+    def upcoming(self, rows: np.ndarray) -> list[int]:
+        return (scramble(self.counters[rows] + self.depth[:, None]) % self.scenes).flatten().tolist()
+
+
+class Objects(np.ndarray):
+    """`NumpyToTorch` fails on a plain array of objects, for which there is no tensor."""
+
+
+array_conversion.register(Objects, lambda value, *_, **__: value)
+
+
+def open_to_numpy(array: Any) -> Any:
+    """The same tensor, which NumPy can also read on any device, as `RecordEpisodeStatistics` needs."""
+    if isinstance(array, np.ndarray):
+        return array
+    from ave_env.gym.tensors import NumpyReadable, Tensor
+
+    return array.as_subclass(NumpyReadable) if type(array) is Tensor else array
 
 
 class State(NamedTuple):
@@ -140,11 +183,7 @@ class Adapter:
         """An array or a dict of arrays, as the kind that the user asked for."""
         if isinstance(values, dict):
             return {name: self.outward(part) for name, part in values.items()}
-        if not self._tensors:
-            return to_numpy(values)
-        if isinstance(values, np.ndarray) and values.dtype == np.float64:  # which Apple's GPU lacks
-            values = values.astype(np.float32)
-        return like(values, self.episodes.boxes)
+        return like(values, self.episodes.boxes) if self._tensors else to_numpy(values)
 
     def observation(self, copy: bool = True) -> Observation:
         return self.outward(observe(self.episodes, copy))

@@ -11,9 +11,8 @@ from gymnasium.vector.utils import batch_space
 
 from ave_env.episodes import Observation, select
 from ave_env.geometry import Geometry
-from ave_env.gym.adapter import RENDER_FPS, RESET_OPTIONS, Adapted, Adapter
+from ave_env.gym.adapter import RENDER_FPS, RESET_OPTIONS, Adapted, Adapter, Objects, open_to_numpy
 from ave_env.gym.keywords import RENDER_MODES
-from ave_env.gym.objects import Objects, open_to_numpy
 from ave_env.support import AVEError, require_choice, require_count, to_numpy
 
 MODES = {mode.value: mode for mode in AutoresetMode} | {mode.name.lower(): mode for mode in AutoresetMode}

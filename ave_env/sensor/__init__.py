@@ -5,10 +5,8 @@ centre, slid to stay inside the box. A window one scene pixel wide is `bilinear`
 half-pixel centres and no antialiasing. `area` widens it to the output pixel's whole footprint.
 """
 
-from ave_env.sensor.canvas import UNSEEN, Canvases, paint
-from ave_env.sensor.cutting import RESAMPLINGS, cut_view, scene_size, sense_into, sense_layout
-from ave_env.sensor.differentiable import sense
-from ave_env.sensor.sharpness import mark_seen
+from ave_env.sensor.canvas import UNSEEN, Canvases, mark_seen, paint
+from ave_env.sensor.cutting import RESAMPLINGS, cut_view, scene_size, sense, sense_into, sense_layout
 
 __all__ = [
     "RESAMPLINGS",

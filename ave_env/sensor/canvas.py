@@ -1,4 +1,4 @@
-"""The canvas: patches painted into one image, sharp over blurry, on grey."""
+"""The canvas: patches painted into one image, sharp over blurry, on grey; and how sharply each place was seen."""
 
 import numpy as np
 
@@ -52,3 +52,10 @@ class Canvases:
         paint_new(patches, boxes, at[1], corners, self.owners, self.pixels)
         self.painted[:] = spent
         return self.pixels
+
+
+def mark_seen(maps: np.ndarray, rows: np.ndarray, boxes: np.ndarray, sharpness: np.ndarray) -> None:
+    """Raise `maps` (B, H, W) to each patch's sharpness (N,), in the cells whose middles its box (N, 3) holds."""
+    from ave_env.sensor.canvas_kernel import raise_within
+
+    raise_within(maps, rows, np.ascontiguousarray(boxes, np.float32), sharpness.astype(np.float32))

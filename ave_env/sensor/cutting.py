@@ -1,4 +1,4 @@
-"""The sensor's entry points, which send arrays to the compiled kernel and tensors to the torch path."""
+"""The sensor's entry points. Arrays go to the compiled kernel, and tensors to the torch path."""
 
 import gc
 from functools import cache
@@ -8,9 +8,13 @@ import numpy as np
 
 from ave_env.geometry import Layout
 from ave_env.scenes import Crop, LargeScene, Scene, SceneBatch
-from ave_env.support import Array, like, namespace, require_choice, to_numpy
+from ave_env.support import Array, AVEError, like, namespace, on_device, require_choice, require_count, to_numpy
 
 RESAMPLINGS = ("area", "bilinear")
+SNAP = 1e-3
+"""A box that overlaps a pixel by less than this, in pixels, only does so by rounding."""
+THINNEST = 1 / 16
+"""A box narrower than this, in pixels, is widened to it."""
 
 
 @cache
@@ -104,3 +108,29 @@ def cut_view(scene: Scene, rectangle: np.ndarray, height: int, width: int) -> np
     else:
         pixels = part.pixels(to_numpy(scene.pixels))
     return np.array(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC))
+
+
+def sense(images: Array, boxes: Array, patch_size: int = 16, resampling: str = "area") -> Array:
+    """Patches (B, T, P, P, 3) cut from `images` (B, H, W, 3) at `boxes` (B, T, 3), differentiable in both.
+
+    They are an environment's patches before rounding: floats, on the images' own scale. Each box is x, y and side, as
+    fractions of the image. Images may also be channels first, (B, 3, H, W).
+    """
+    import torch
+
+    from ave_env.sensor.torch_path import window_means, windows
+
+    require_count("patch_size", patch_size, high=256)
+    require_choice("resampling", resampling, RESAMPLINGS)
+    images = images if torch.is_tensor(images) else on_device(images, "cpu")
+    boxes = on_device(boxes, str(images.device))
+    if images.ndim == 4 and images.shape[3] != 3:
+        images = images.permute(0, 2, 3, 1)
+    if images.ndim != 4 or images.shape[3] != 3:
+        raise AVEError("sense takes a batch of RGB images, of shape (B, H, W, 3) or (B, 3, H, W).")
+    if boxes.ndim != 3 or (boxes.shape[0], boxes.shape[2]) != (len(images), 3):
+        raise AVEError(f"sense takes boxes of shape ({len(images)}, T, 3): x, y and side, not {tuple(boxes.shape)}.")
+    boxes = boxes.to(torch.promote_types(boxes.dtype, torch.float32))
+    extent = boxes.new_tensor([[images.shape[2], images.shape[1]]])
+    left, width, _ = windows(boxes.flatten(0, 1), extent, patch_size, resampling == "area")
+    return window_means(images, left.unflatten(0, boxes.shape[:2]), width.unflatten(0, boxes.shape[:2]))

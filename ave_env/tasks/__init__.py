@@ -2,10 +2,9 @@
 
 from ave_env.tasks.answer import Answer, transcript
 from ave_env.tasks.answer_chat import Chat, Prompt, Reply, Turn, Zooming, chat_of, turn_messages
+from ave_env.tasks.classes import USUAL_MAPPER, NamingClasses
 from ave_env.tasks.depiction import TOP, Depiction, brief
 from ave_env.tasks.labels import ClassMap, Labels
-from ave_env.tasks.mapping import USUAL_MAPPER
-from ave_env.tasks.naming import NamingClasses
 from ave_env.tasks.resolving import classification, is_built_in, resolve_task
 from ave_env.tasks.statistics import Estimate, Proportion, Resampled, Score, resampling_weights
 from ave_env.tasks.task import Sensed, Task, outcomes_of

@@ -6,7 +6,7 @@ import numpy as np
 
 from ave_env.scenes import Scene, SceneSource
 from ave_env.support import Array, AVEError, like, namespace, to_numpy
-from ave_env.tasks.naming import NamingClasses
+from ave_env.tasks.classes import NamingClasses
 from ave_env.tasks.probability import log_sigmoid
 from ave_env.tasks.task import Outcomes
 

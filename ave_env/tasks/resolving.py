@@ -4,9 +4,8 @@ from typing import Any
 
 from ave_env.scenes import SceneSource
 from ave_env.support import as_instance, is_reference, load_attribute, require_choice
-from ave_env.tasks.agreement import Agreement
 from ave_env.tasks.answer import Answer
-from ave_env.tasks.classify import Classify
+from ave_env.tasks.classify import Agreement, Classify
 from ave_env.tasks.multi_label import MultiLabel
 from ave_env.tasks.reconstruct import Reconstruct
 from ave_env.tasks.search import Search

@@ -9,9 +9,9 @@ import numpy as np
 from ave_env.geometry import outside
 from ave_env.scenes import Scene, Unlabelled
 from ave_env.support import Array, AVEError, like, namespace, require_choice, to_numpy
+from ave_env.tasks.classes import FIT_ONE, MappingClasses
 from ave_env.tasks.depiction import Depiction, Guess, layer
 from ave_env.tasks.labels import ClassMap, class_map
-from ave_env.tasks.mapping import FIT_ONE, MappingClasses
 from ave_env.tasks.probability import log_sum_exp, sigmoid
 from ave_env.tasks.statistics import Proportion, Score
 from ave_env.tasks.task import Goal, Outcomes, Sensed

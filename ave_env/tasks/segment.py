@@ -9,8 +9,8 @@ import numpy as np
 
 from ave_env.scenes import IGNORED, Crop, Scene
 from ave_env.support import Array, AVEError, like, namespace, to_numpy
+from ave_env.tasks.classes import MappingClasses
 from ave_env.tasks.depiction import TOP, Depiction, Guess, layer
-from ave_env.tasks.mapping import MappingClasses
 from ave_env.tasks.probability import log_softmax
 from ave_env.tasks.task import Outcomes
 

@@ -17,10 +17,9 @@ from ave_env.tasks import Task
 from ave_scenarios.evaluation import names
 from ave_scenarios.finding import SURE, owl_vit, picture_shape, require_words, sizes_for
 from ave_scenarios.view.episode_file import Episode, load_episode, save_episode
-from ave_scenarios.view.scores import Scores
 from ave_scenarios.view.settings import Settings
 from ave_scenarios.view.stage import Place, Stage, Step, is_glimpse
-from ave_scenarios.view.state import YOU, Standing, State
+from ave_scenarios.view.state import YOU, Scores, Standing, State
 from elastic_model.words import OWL_VIT
 
 RIVALS = ("grid", "central", "edge")
