@@ -1,12 +1,44 @@
 """What `train-agent` or `train-method` left in a folder, and whether it got to the end."""
 
+import os
+import re
 from pathlib import Path
 from typing import Any
 
 from ave_env.support import AVEError, read_json, write_json
+from elastic_model.runs import without_folders
 from elastic_model.storage import read_record, record_path
 
 METHOD_FORMAT = 1
+PREFIXES = re.compile(r"(?:[a-z-]{2,}:)*")
+"""Those before a model's path, such as `split:`. A Windows drive is not one."""
+
+
+def model_to_store(model: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """An agent's record of its observer, with no absolute path. One in the same tree is found from `folder` instead."""
+    prefix, path = _prefix_and_path(model["name"])
+    if not path.is_absolute():
+        return model
+    stored = model | {"name": without_folders(model["name"])}
+    if path.parts[:2] == folder.absolute().parts[:2]:
+        stored["relative_path"] = prefix + Path(os.path.relpath(path, folder)).as_posix()
+    return stored
+
+
+def model_as_found(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The record that `model_to_store` was given, if the observer still lies there."""
+    model = dict(stored)
+    if relative := model.pop("relative_path", None):
+        prefix, path = _prefix_and_path(relative)
+        place = Path(os.path.normpath(folder.absolute() / path))
+        if place.exists():
+            model["name"] = f"{prefix}{place}"
+    return model
+
+
+def _prefix_and_path(name: str) -> tuple[str, Path]:
+    path = PREFIXES.sub("", name, count=1)
+    return name.removesuffix(path), Path(path)
 
 
 def method_in(folder: Path) -> dict[str, Any] | None:
