@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ave_agents.policies import Briefing, Policy
 from ave_agents.referee import ModelId
 from ave_agents.trained.pooling import PoolShape, TokenPool
-from ave_agents.trained.runs import method_in
+from ave_agents.trained.runs import method_in, model_as_found, model_to_store
 from ave_agents.trained.spotter import Spotter, SpotterShape
 from ave_agents.trained.view_scorer import ScorerShape, ViewScorer
 from ave_env.geometry import USUAL, Geometry, pyramid_actions, reaimed
@@ -68,7 +68,8 @@ class Agent(Policy):
     def save(self, folder: str | Path) -> None:
         folder = Path(folder)
         self.seen.write(folder)
-        save_bundle(folder, "agent", self.record | {"network": self.body.shape._asdict()}, self.network.state_dict())
+        stored = {"model": model_to_store(self.record["model"], folder), "network": self.body.shape._asdict()}
+        save_bundle(folder, "agent", self.record | stored, self.network.state_dict())
 
 
 def load_agent(path: str | Path) -> Agent:
@@ -78,15 +79,16 @@ def load_agent(path: str | Path) -> Agent:
     """
     place = stored_folder(path)
     record, tensors = load_bundle(place, "agent")
+    folder = record_path(place, "agent").parent
     try:
+        found = record | {"model": model_as_found(record["model"], folder)}
         with torch.device("meta"):
-            agent = Agent(_network(record, tensors), record, str(path))
+            agent = Agent(_network(record, tensors), found, str(path))
         agent.network.load_state_dict(tensors, assign=True)
     except (KeyError, TypeError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise AVEError(f"The weights in {path} don't match its agent.json: {cause}") from None
     agent.fingerprint = digest(record)
-    folder = record_path(place, "agent").parent
     agent.seen = Seen.read(folder)
     if method_in(folder):
         agent.model = str(path if folder == place else folder)
