@@ -33,16 +33,19 @@ from ave_env.geometry.layouts import (
 )
 from ave_env.geometry.perturbations import Perturbation
 from ave_env.geometry.pyramid import chosen_actions, level_cover, pyramid_actions, pyramid_cells, useful_levels
+from ave_env.geometry.tiling import USUAL_OVERLAP, Tiling, usual_tile
 
 __all__ = [
     "MAX_BUDGET",
     "MAX_PATCHES",
     "SQUARE",
     "USUAL",
+    "USUAL_OVERLAP",
     "Extent",
     "Geometry",
     "Layout",
     "Perturbation",
+    "Tiling",
     "action_to_glimpse",
     "around",
     "carried",
@@ -68,6 +71,7 @@ __all__ = [
     "split",
     "unit_grid",
     "useful_levels",
+    "usual_tile",
     "view_layout",
     "widened",
     "within",

@@ -14,6 +14,7 @@ ENVIRONMENTS: dict[str, dict[str, Any]] = {
     "AVE/Search-v1": {"task": "search", "mapper": "mapper-coco-v2", "opening": True},
     "AVE/Segment-v1": {"task": "segment", "mapper": "mapper-coco-v2", "opening": True},
     "AVE/Reconstruct-v0": {"task": "reconstruct", "unlabelled": True},
+    "AVE/Detect-v0": {"task": "detect", "opening": True, "observation": "map"},
 }
 
 

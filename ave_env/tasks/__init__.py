@@ -4,7 +4,8 @@ from ave_env.tasks.answer import Answer, transcript
 from ave_env.tasks.answer_chat import Chat, Prompt, Reply, Turn, Zooming, chat_of, turn_messages
 from ave_env.tasks.classes import USUAL_MAPPER, NamingClasses
 from ave_env.tasks.depiction import TOP, Depiction, brief
-from ave_env.tasks.labels import ClassMap, Labels
+from ave_env.tasks.detect import Detect
+from ave_env.tasks.labels import ClassMap, Labels, class_map
 from ave_env.tasks.resolving import classification, is_built_in, resolve_task
 from ave_env.tasks.statistics import Estimate, Proportion, Resampled, Score, resampling_weights
 from ave_env.tasks.task import Sensed, Task, outcomes_of
@@ -19,6 +20,7 @@ __all__ = [
     "Chat",
     "ClassMap",
     "Depiction",
+    "Detect",
     "Estimate",
     "Labels",
     "NamingClasses",
@@ -34,6 +36,7 @@ __all__ = [
     "Zooming",
     "brief",
     "chat_of",
+    "class_map",
     "classification",
     "is_built_in",
     "outcomes_of",

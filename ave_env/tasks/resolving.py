@@ -6,6 +6,7 @@ from ave_env.scenes import SceneSource
 from ave_env.support import as_instance, is_reference, load_attribute, require_choice
 from ave_env.tasks.answer import Answer
 from ave_env.tasks.classify import Agreement, Classify
+from ave_env.tasks.detect import Detect
 from ave_env.tasks.multi_label import MultiLabel
 from ave_env.tasks.reconstruct import Reconstruct
 from ave_env.tasks.search import Search
@@ -18,6 +19,7 @@ TASKS: dict[str, type[Task]] = {
     "search": Search,
     "segment": Segment,
     "reconstruct": Reconstruct,
+    "detect": Detect,
     "answer": Answer,
 }
 

@@ -1,6 +1,8 @@
 """The protocol of a policy, and the policies that need neither tuning nor training."""
 
 from ave_agents.policies.controls import Shuffled, StopWhenSure
+from ave_agents.policies.detecting import POLICIES as FOR_BOXES
+from ave_agents.policies.detecting import GreedyTiles, TileSearch
 from ave_agents.policies.game import Briefing, Game
 from ave_agents.policies.greedy import Greedy, Seek
 from ave_agents.policies.heuristics import Attention, Central, Edge, Grid, Random
@@ -10,6 +12,7 @@ from ave_agents.policies.policy import Planner, Policy, model_of, seen_by
 from ave_env.episodes import trimmed_tokens as opening_tokens
 
 __all__ = [
+    "FOR_BOXES",
     "USUAL_CANDIDATES",
     "Attention",
     "Briefing",
@@ -17,6 +20,7 @@ __all__ = [
     "Edge",
     "Game",
     "Greedy",
+    "GreedyTiles",
     "Grid",
     "MapOracle",
     "Move",
@@ -27,6 +31,7 @@ __all__ = [
     "Seek",
     "Shuffled",
     "StopWhenSure",
+    "TileSearch",
     "checked",
     "in_steps",
     "model_of",

@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from ave_agents.policies import (
+    FOR_BOXES,
     Attention,
     Central,
     Edge,
@@ -39,7 +40,7 @@ PLANNERS = ("grid", "central", "edge")
 TUNED: dict[str, Callable[[Tuning], Policy]] = {"zoom": Zoom, "fixed": Fixed, "growing": Growing}
 AGENTS = {"agent": ("ppo", "sac"), "ppo": ("ppo",), "sac": ("sac",)}
 """The algorithms whose shipped agent each name stands for, best first."""
-FOR_VIEWS: dict[str, dict[str, Callable[..., Policy]]] = {"boxes": {}, "text": {}}
+FOR_VIEWS: dict[str, dict[str, Callable[..., Policy]]] = {"boxes": FOR_BOXES, "text": {}}
 """What names mean with an observer that reads views, by the kind of its belief."""
 FOR_ANY_VIEWS: dict[str, Callable[..., Policy]] = {
     "central": partial(Central, glimpses=True),
