@@ -1,6 +1,15 @@
 """From a policy's name to a policy."""
 
-from ave_agents.roster.names import PLANNERS, POLICIES, register_policy, shipped_agents, usual_policies
+from ave_agents.roster.names import PLANNERS, POLICIES, RESERVED, register_policy, shipped_agents, usual_policies
 from ave_agents.roster.registry import NamedObserver, Roster
 
-__all__ = ["PLANNERS", "POLICIES", "NamedObserver", "Roster", "register_policy", "shipped_agents", "usual_policies"]
+__all__ = [
+    "PLANNERS",
+    "POLICIES",
+    "RESERVED",
+    "NamedObserver",
+    "Roster",
+    "register_policy",
+    "shipped_agents",
+    "usual_policies",
+]
