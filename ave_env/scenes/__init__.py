@@ -3,7 +3,7 @@
 from ave_env.scenes.classes import display_name, imagenet_classes, lemmas
 from ave_env.scenes.crop import Crop
 from ave_env.scenes.derived import USUAL_CROPS, Derived, Joined, RandomCrops, Subset, Unlabelled, hold_out, sample
-from ave_env.scenes.files import ReadSummary, summary
+from ave_env.scenes.files import ReadSummary, content_hashes, summary
 from ave_env.scenes.former import former_fingerprints
 from ave_env.scenes.generators import PHOTOGRAPHS, Collage, Needle, Samples
 from ave_env.scenes.images import is_image, shapes
@@ -62,6 +62,7 @@ __all__ = [
     "TileCache",
     "TiledImage",
     "Unlabelled",
+    "content_hashes",
     "display_name",
     "former_fingerprints",
     "hold_out",

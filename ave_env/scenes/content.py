@@ -1,6 +1,7 @@
 """Keys that tell a scene by its content, whatever it is called and wherever it is stored.
 
-A scene has several, and two scenes that share one show the same picture. A key's top bits say how it was made.
+Two scenes that share a key show the same picture. A key is a 63-bit number, whose top bits say how it was made.
+Only `Seen`, packs and `Scene.key` use them.
 """
 
 import hashlib
@@ -20,7 +21,7 @@ from ave_env.support import digest, pool, progress
 NO_KEY = 0
 KIND_SHIFT = 61
 BLOCK = 10_000
-TURNS = 100
+CHUNKS = 100
 PIXELS_SIZE = 1024
 MOST_DECODED = 5000
 """Up to this many image files are known by their pixels too, and so are recognised in an array."""
@@ -30,16 +31,25 @@ class Kind(IntEnum):
     PLACE = 1
     """From a source's fingerprint, plus the scene's index. So the keys of an endless source are one span."""
     FILE = 2
+    """From its file's bytes. It survives renaming and repacking, and needs no decoding."""
     PIXELS = 3
+    """From its decoded pixels, for a scene that has no file."""
 
 
-def key(kind: Kind, content: bytes) -> int:
+def key(kind: Kind, *content: bytes | memoryview) -> int:
+    running = hashlib.sha1()
+    for part in content:
+        running.update(part)
     # One bit under the kind stays clear, so that adding an index can't change the kind.
-    return kind << KIND_SHIFT | int(hashlib.sha1(content).hexdigest()[:15], 16)
+    return kind << KIND_SHIFT | int(running.hexdigest()[:15], 16)
 
 
 def first_place(fingerprint: str) -> int:
     return key(Kind.PLACE, str(fingerprint).encode())
+
+
+def pixels_key(pixels: np.ndarray) -> int:
+    return key(Kind.PIXELS, str(pixels.shape).encode(), np.ascontiguousarray(pixels).data)
 
 
 def keys_of(source: SceneSource, indices: np.ndarray, kinds: Collection[int], decode_files: bool) -> np.ndarray:
@@ -87,19 +97,19 @@ def _inherited(source: SceneSource, indices: np.ndarray, kinds: Collection[int],
 
 
 def _read(source: SceneSource, indices: list[int], kinds: Collection[int], decode_files: bool) -> np.ndarray:
-    """The keys that a source tells, then those of its files, and then those of its pixels."""
-    told = [source.content_keys(index) for index in indices]
-    table = np.zeros((len(indices), max(map(len, told)) + 2), np.int64)
-    for row, keys in zip(table, told, strict=True):
+    """The keys that a source provides, then those of its files, and then those of its pixels."""
+    provided = [source.content_keys(index) for index in indices]
+    table = np.zeros((len(indices), max(map(len, provided)) + 2), np.int64)
+    for row, keys in zip(table, provided, strict=True):
         row[: len(keys)] = keys
-    untold = (table >> KIND_SHIFT <= Kind.PLACE).all(1)
+    lacking = (table >> KIND_SHIFT <= Kind.PLACE).all(1)
     has_files = False
     with suppress(BrokenSceneError):
         has_files = source.image_file(indices[0]) is not None
     if has_files and Kind.FILE in kinds:
         table[:, -2] = _file_keys(source, indices)
     if Kind.PIXELS in kinds and (decode_files or not has_files):
-        table[untold, -1] = _each(partial(_pixels_key, source), np.array(indices)[untold].tolist())
+        table[lacking, -1] = _each(partial(_decoded_key, source), np.array(indices)[lacking].tolist())
     return table
 
 
@@ -111,10 +121,10 @@ def _each(find_key: Callable[[int], int], indices: list[int]) -> list[int]:
             return NO_KEY
 
     # Handing each of many small scenes to a thread by itself takes longer than reading it.
-    step = len(indices) // TURNS + 1
-    turns = [indices[start : start + step] for start in range(0, len(indices), step)]
-    found = pool("decode").map(lambda turn: list(map(attempt, turn)), turns)
-    return [each for keys in progress(found, "Reading scenes", total=len(turns), leave=False) for each in keys]
+    step = len(indices) // CHUNKS + 1
+    chunks = [indices[start : start + step] for start in range(0, len(indices), step)]
+    found = pool("decode").map(lambda chunk: list(map(attempt, chunk)), chunks)
+    return [each for keys in progress(found, "Reading scenes", total=len(chunks), leave=False) for each in keys]
 
 
 def _file_keys(source: SceneSource, indices: list[int]) -> list[int]:
@@ -135,8 +145,7 @@ def _file_key(source: SceneSource, index: int) -> int:
         return key(Kind.FILE, hashlib.file_digest(opened, "sha1").digest())
 
 
-def _pixels_key(source: SceneSource, index: int) -> int:
+def _decoded_key(source: SceneSource, index: int) -> int:
     if source.tiled(index) and source.image_file(index):
         return NO_KEY
-    pixels = np.asarray(source.image(index, PIXELS_SIZE))
-    return key(Kind.PIXELS, str(pixels.shape).encode() + pixels.tobytes())
+    return pixels_key(np.asarray(source.image(index, PIXELS_SIZE)))

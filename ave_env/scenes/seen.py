@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
@@ -13,12 +12,12 @@ from safetensors.numpy import save
 
 from ave_env.scenes.content import KIND_SHIFT, MOST_DECODED, NO_KEY, Kind, first_place, keys_of
 from ave_env.scenes.derived import Derived, Joined, RandomCrops
+from ave_env.scenes.former import recorded_fingerprints
 from ave_env.scenes.source import ENDLESS, SceneSource
 from ave_env.support import AVEError, atomic, check_format
 
 FILE = "seen.safetensors"
 FORMAT = 1
-RECORDS = ("model.json", "mapper.json", "agent.json")
 ANY_INDEX = 2**32
 
 
@@ -40,7 +39,7 @@ class Seen:
         """What `write` left beside a model, an agent or a tuning; else the data that a record there names."""
         folder = folder.parent if folder.is_file() else folder
         if not (file := folder / FILE).is_file():
-            firsts = np.array([first_place(each) for each in _recorded_data(folder)], np.int64)
+            firsts = np.array([first_place(each) for each in recorded_fingerprints(folder)], np.int64)
             return cls(_merged(firsts, firsts + ANY_INDEX))
         try:
             with safe_open(file, "numpy") as stored:
@@ -109,11 +108,3 @@ def _merged(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     stops = np.sort(stops)
     gaps = np.flatnonzero(starts[1:] > stops[:-1])
     return np.column_stack([np.r_[starts[:1], starts[gaps + 1]], np.r_[stops[gaps], stops[-1:]]])
-
-
-def _recorded_data(folder: Path) -> Iterator[str]:
-    """The fingerprints of the training data, which are all that the first releases stored."""
-    for name in RECORDS:
-        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):  # Loading it reports a damaged one.
-            settings = json.loads((folder / name).read_bytes())["made_by"]["settings"]
-            yield from (value for setting, value in settings.items() if setting.partition(" ")[0] == "data" and value)

@@ -32,6 +32,7 @@ from ave_env.support.plugins import (
     is_reference,
     load_attribute,
     path_name,
+    refuse_if_from_a_file,
     weights_hash,
     without_code_from,
 )
@@ -49,7 +50,7 @@ from ave_env.support.processes import (
     with_peers,
 )
 from ave_env.support.settings import names_in, parse_settings, split_list, split_settings, values_of
-from ave_env.support.threads import compiler, in_parallel, pool, thread_count
+from ave_env.support.threads import compiler, in_parallel, named_lock, pool, thread_count
 
 __all__ = [
     "BUILT_IN",
@@ -80,6 +81,7 @@ __all__ = [
     "like",
     "load_attribute",
     "locked",
+    "named_lock",
     "names_in",
     "namespace",
     "on_device",
@@ -91,6 +93,7 @@ __all__ = [
     "process_rank",
     "progress",
     "read_json",
+    "refuse_if_from_a_file",
     "require_agreement",
     "require_between",
     "require_choice",

@@ -69,18 +69,15 @@ def without_code_from(file: object, settings: Mapping[str, object]) -> Iterator[
         _FROM_FILES.reset(token)
 
 
-def _refuse_if_from_a_file(reference: str) -> None:
+def refuse_if_from_a_file(reference: str, what: str) -> None:
     for file, name, value in _FROM_FILES.get():
         if reference in str(value):
-            raise AVEError(
-                f"{file} names the code {reference}, which a file may not run. "
-                f"If you trust it, add {flag(name)} {value}"
-            )
+            raise AVEError(f"{file} names {what}. If you trust it, add {flag(name)} {value}")
 
 
 def load_attribute(reference: str) -> Any:
     """Import what `module:attribute` names. As with `python -m`, the working folder is searched too."""
-    _refuse_if_from_a_file(reference)
+    refuse_if_from_a_file(reference, f"the code {reference}, which a file may not run")
     module_name, attribute = reference.split(":")
     module_name = module_name.removesuffix(".py")
     if (here := str(Path.cwd())) not in sys.path:

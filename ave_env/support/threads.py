@@ -5,6 +5,7 @@ abort after a fork or start a second OpenMP runtime that spins against torch's.
 """
 
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -26,6 +27,12 @@ def pool(job: str) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_count(), thread_name_prefix=f"ave-{job}")
 
 
+@cache
+def named_lock(job: str) -> threading.RLock:
+    """One for each job. A forked process gets new ones, as the thread that held one was left behind."""
+    return threading.RLock()
+
+
 def in_parallel(work: Callable[[int, int], None], count: int, least: int) -> None:
     """Call `work(start, stop)` over range(count), giving no thread fewer than `least` items."""
     parts = max(1, min(thread_count(), count // least))
@@ -38,6 +45,7 @@ def in_parallel(work: Callable[[int, int], None], count: int, least: int) -> Non
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=pool.cache_clear)
+    os.register_at_fork(after_in_child=named_lock.cache_clear)
 
 
 def compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:

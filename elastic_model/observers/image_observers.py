@@ -87,7 +87,7 @@ def timm_classifier(model: Any, name: str) -> Classifier:
 
 
 class CanvasObserver(Frozen):
-    """Paints the patches where they belong, sharp over blurry: cheap in tokens, dear in FLOPs."""
+    """Paints the patches where they belong, sharp over blurry: few tokens, but many FLOPs."""
 
     kind = "canvas"
     resampling = "area"

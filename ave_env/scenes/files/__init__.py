@@ -13,7 +13,7 @@ from ave_env.scenes.files.masks import (
     read_values,
     relabelled,
     require_same_size,
-    survey,
+    surveys_of,
 )
 
 __all__ = [
@@ -40,7 +40,7 @@ __all__ = [
     "stated_size",
     "subfolders",
     "summary",
-    "survey",
+    "surveys_of",
     "upright_box",
     "visible",
 ]

@@ -127,10 +127,10 @@ def content_hashes(files: Sequence[Path]) -> list[str]:
     return remembered(files, "hashes", lambda: list(map(hashed, progress(files, "Fingerprinting", unit=" files"))))
 
 
-def remembered(files: Sequence[Path], what: str, work: Callable[[], Any]) -> Any:
+def remembered(files: Sequence[Path], what: str, work: Callable[[], Any], *key: object) -> Any:
     """The JSON-like result of reading these files through. If that is slow, it is kept until one is touched."""
     states = [(file.absolute(), file.stat()) for file in files]
     if len(files) < MANY_FILES and sum(state.st_size for _, state in states) < MANY_BYTES:
         return work()
-    key = [(file, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for file, state in states]
-    return CachedResult(what, key).get(work)
+    versions = [(file, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for file, state in states]
+    return CachedResult(what, versions, *key).get(work)

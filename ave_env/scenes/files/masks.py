@@ -1,15 +1,16 @@
 """Class maps: painted from objects' outlines, or read from the numbers or colours in a mask image."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ave_env.scenes.files.image_files import remembered
 from ave_env.scenes.images import Tiff, open_tiff, opened
 from ave_env.scenes.source import BACKGROUND, IGNORED
-from ave_env.support import AVEError
+from ave_env.support import AVEError, pool, progress
 
 COMPRESSED_RUNS = re.compile(r"([P-o]{0,6}[0-O])+")
 LARGEST_PAINTED = 4096
@@ -151,12 +152,24 @@ def read_values(file: Path | bytes, colours: Collection[int], name: str = "") ->
     return coloured if listed or not grey else values, False
 
 
-def survey(values: np.ndarray, lossy: bool) -> Survey:
+def _survey(values: np.ndarray, lossy: bool) -> Survey:
     middle = values[1:-1]
     tall = (middle == values[:-2]) & (middle == values[2:])
     wide = (middle[:, 1:-1] == middle[:, :-2]) & (middle[:, 1:-1] == middle[:, 2:])
     solid = middle[:, 1:-1][wide & tall[:, :-2] & tall[:, 1:-1] & tall[:, 2:]]
     return Survey(_distinct(values), _distinct(solid), lossy)
+
+
+def surveys_of(
+    read: Callable[[int], tuple[np.ndarray, bool]], count: int, files: Sequence[Path], *key: object
+) -> list[Survey]:
+    """Of the `count` masks that `read` gives from these files. `key` is whatever else they depend on."""
+
+    def work() -> list[Survey]:
+        surveys = pool("decode").map(lambda index: _survey(*read(index)), range(count))
+        return list(progress(surveys, "Reading masks", total=count))
+
+    return [Survey(*each) for each in remembered(files, "masks", work, *key)]
 
 
 def merged(surveys: Iterable[Survey]) -> Survey:

@@ -1,9 +1,7 @@
 """Decoding one image file whole, whatever its format and colour mode."""
 
 import io
-import os
 import struct
-import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
@@ -18,6 +16,7 @@ from ave_env.scenes.images.faults import blaming, require_decodable
 from ave_env.scenes.images.slide import Slide, open_slide
 from ave_env.scenes.images.tiff import Tiff
 from ave_env.scenes.source import BrokenSceneError
+from ave_env.support import named_lock
 
 EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".ppm", ".pgm", ".avif", ".heic", ".heif"),
@@ -107,17 +106,8 @@ def shapes(file: File) -> tuple[tuple[int, int], tuple[int, int]]:
     return stored, stored[::-1] if on_its_side else stored
 
 
-@cache
-def _large_decodes() -> threading.Lock:
-    return threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_large_decodes.cache_clear)
-
-
-def _turn(height: int, width: int) -> AbstractContextManager:
-    return _large_decodes() if height * width > LARGE_PIXELS else nullcontext()
+def _one_at_a_time_if_large(height: int, width: int) -> AbstractContextManager:
+    return named_lock("large decodes") if height * width > LARGE_PIXELS else nullcontext()
 
 
 def decode(file: File, size: int, name: str = "", upright: bool = True, scale: Scale | None = None) -> np.ndarray:
@@ -127,12 +117,12 @@ def decode(file: File, size: int, name: str = "", upright: bool = True, scale: S
     """
     if tiff := open_tiff(file, name, scale):
         require_decodable(tiff.shape, tiff.name)
-        with _turn(*tiff.shape):
+        with _one_at_a_time_if_large(*tiff.shape):
             return tiff.read(0, slice(0, tiff.shape[0]), slice(0, tiff.shape[1]))
     with opened(file, name) as image:
         stored_size = image.size
         image.draft("RGB", (size, size))
-        with _turn(image.height, image.width):
+        with _one_at_a_time_if_large(image.height, image.width):
             if image.size == stored_size and _is_plain_jpeg(image):
                 return _decode_plain_jpeg(file)
             shown = _eight_bits(image, file, scale)

@@ -1,13 +1,16 @@
-"""From an image's stored numbers to 8-bit RGB. Those of more than 8 bits are scaled alike throughout a data set."""
+"""From an image's stored numbers to 8-bit RGB. Those of more than 8 bits are scaled alike throughout a data set.
 
-import os
-import threading
+The scale is the least of `DEPTHS` that holds the brightest value. Nodata and transparent pixels don't set it.
+"""
+
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, wraps
+from functools import wraps
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
+
+from ave_env.support import named_lock
 
 DEPTHS = (8, 10, 12, 16, 20, 24, 28, 31, 32, 64)
 """The bits that cameras fill, whatever the file has room for."""
@@ -31,21 +34,12 @@ def brightest_of(parts: Iterable[Sequence[float]]) -> Brightest:
     return Brightest(*map(max, zip(Brightest(), *parts, strict=True)))
 
 
-@cache
-def _measuring() -> threading.RLock:
-    return threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_measuring.cache_clear)
-
-
 def measured_once(measure: Callable[[Any], Brightest]) -> Callable[[Any], Brightest]:
     """For a source's `scale` method. Threads that meet deep images at once wait for the first to measure."""
 
     @wraps(measure)
     def scale(source: Any) -> Brightest:
-        with _measuring():
+        with named_lock("measuring"):
             if "_measured_scale" not in vars(source):
                 source._measured_scale = measure(source)
             return source._measured_scale

@@ -1,4 +1,8 @@
-"""A TIFF of any size and layout, read a part at a time."""
+"""A TIFF of any size and layout, read a part at a time.
+
+It gives the same pixels in tiles as in strips, in any codec of imagecodecs. One band is grey, and two are red and
+green. Three grey pages that the file doesn't describe are red, green and blue; any other number is refused.
+"""
 
 import math
 from collections.abc import Callable, Collection, Iterator

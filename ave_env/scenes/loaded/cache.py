@@ -19,8 +19,8 @@ from ave_env.support import Array, like, namespace, on_device, pool, zeros
 DEFAULT_BYTES = 2**30
 SLOT_SHARE = 8
 """Beside pyramids, whole scenes and overviews get one part in this many of the bytes."""
-RESTLESS = 8
-"""So many of the pyramids that were last in use keep all that they have on disk."""
+RECENT_PYRAMIDS = 8
+"""This many idle pyramids keep their fine tiles on disk. Older ones free them."""
 
 
 class SceneBatch(NamedTuple):
@@ -135,8 +135,8 @@ class SceneCache:
             if not self._users[slot]:
                 self._idle[slot] = None
                 if self.tiles:
-                    for resting in islice(reversed(self._idle), RESTLESS, RESTLESS + 1):
-                        self.tiles.rest(resting)
+                    for older in islice(reversed(self._idle), RECENT_PYRAMIDS, RECENT_PYRAMIDS + 1):
+                        self.tiles.free_disk(older)
 
     def close(self) -> None:
         while self._ahead and self._process == os.getpid():
@@ -159,7 +159,7 @@ class SceneCache:
         if self.tiles:
             self.tiles.hold(slot, scene.pyramid if isinstance(scene, LargeScene) else None, scene.frame)
         if isinstance(scene, LargeScene):
-            scene.beside = self.pixels[:0]
+            scene.same_kind_as = self.pixels[:0]
             return slot
         if self.needs_keys:
             _ = scene.key  # Asked for later, it would wait for the pixels to come back from the device.

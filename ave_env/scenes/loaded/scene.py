@@ -1,6 +1,5 @@
 """A scene, and how it is made from a source's image: fitted to the unit square and reduced, whole or as a pyramid."""
 
-import hashlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ave_env.geometry import SQUARE
+from ave_env.scenes.content import pixels_key
 from ave_env.scenes.crop import Crop
 from ave_env.scenes.source import IGNORED, Label, SceneSource
 from ave_env.scenes.tiles import GREY, DecodedPyramid, Pyramid, pyramid_within
@@ -46,7 +46,7 @@ class Scene:
     @cached_property
     def key(self) -> Hashable:
         """For caches. It follows the pixels, as a data set that augments gives other ones for the same index."""
-        return self.pixels.shape[:2], hashlib.sha1(np.ascontiguousarray(to_numpy(self.pixels)).data).digest()
+        return pixels_key(to_numpy(self.pixels))
 
     @cached_property
     def label(self) -> Label:
@@ -76,13 +76,13 @@ class LargeScene(Scene):
         super().__init__(None, *known)
         del self.pixels
         self.pyramid = pyramid
-        self.beside: Array = np.zeros(0)
+        self.same_kind_as: Array = np.zeros(0)
         """`pixels` will be this kind of array, as those of the scenes beside it are."""
 
     @cached_property
     def pixels(self) -> Array:
         side = min(OVERVIEW, self.side)
-        return like(self.view(WHOLE, side, side), self.beside)
+        return like(self.view(WHOLE, side, side), self.same_kind_as)
 
     @cached_property
     def key(self) -> Hashable:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import uuid
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache
@@ -88,8 +87,24 @@ class Shard:
 
 
 @lru_cache(maxsize=8192)
-def _mapped(path: Path, checksum: str | None, opening: str) -> Shard:
-    return Shard(path, checksum)
+def _mapped(pack: "PackedScenes", number: int) -> Shard:
+    """Kept for each opening of a pack, as what an earlier one checked may have changed since."""
+    shard = Shard(shard_path(pack.folder, number), pack.record["checksums"][number])
+    shard.description = _fields_of_old_shards(pack, number, shard.description) | shard.description
+    return shard
+
+
+def _fields_of_old_shards(pack: "PackedScenes", number: int, description: dict[str, Any]) -> dict[str, Any]:
+    """What stands for each field that an earlier release didn't write."""
+    count = len(description["names"])
+    fields: dict[str, Any] = dict.fromkeys(("labels", "objects", "crowds"), [None] * count)
+    fields |= dict.fromkeys(("undecided", "keys"), [()] * count)
+    fields |= {"origins": range(pack.starts[number], pack.starts[number + 1]), "pyramids": {}}
+    if pack.record["source"] and not description["skipped"]:
+        # A scene's place in its source then follows from its place in the pack.
+        first = first_place(pack.record["source"]) + number * pack.record["shard"]
+        fields["keys"] = [(first + place,) for place in range(count)]
+    return fields
 
 
 class PackedScenes(SceneSource):
@@ -100,15 +115,13 @@ class PackedScenes(SceneSource):
         signed = {key: value for key, value in record.items() if key != "checksum"}
         if (record["format"] != 1 or "checksums" in record) and record.get("checksum") != digest(signed):
             raise AVEError(f"{folder / RECORD} has changed since it was written. Delete {folder}, and pack it again.")
-        self._checksums = record.get("checksums") or [None] * len(record["counts"])
-        self._opening = uuid.uuid4().hex  # What an earlier opening checked may have changed since.
+        self.record = {"checksums": [None] * len(record["counts"])} | record
         self.folder = folder.absolute()
         self.starts = np.cumsum([0, *record["counts"]])
         self.labelled = record["labelled"]
         self.fit = record["fit"]
         self.fits = (record["fit"],)
         self.classes = record["classes"] and tuple(record["classes"])
-        self._record = record
         self._fingerprint = digest(record, record["source"] or (folder / RECORD).stat().st_mtime_ns)
 
     def __len__(self) -> int:
@@ -116,13 +129,11 @@ class PackedScenes(SceneSource):
 
     def _find(self, index: int) -> tuple[Shard, int]:
         number = int(np.searchsorted(self.starts, index, side="right")) - 1
-        shard = _mapped(shard_path(self.folder, number), self._checksums[number], self._opening)
-        return shard, index - int(self.starts[number])
+        return _mapped(self, number), index - int(self.starts[number])
 
     def _described(self, field: str, index: int) -> Any:
-        """None for a field that the release which wrote the shard didn't have."""
         shard, place = self._find(index)
-        return shard.description[field][place] if field in shard.description else None
+        return shard.description[field][place]
 
     def _boxes(self, field: str, index: int) -> np.ndarray | None:
         rows = self._described(field, index)
@@ -134,7 +145,7 @@ class PackedScenes(SceneSource):
 
     def tiled(self, index: int) -> TiledImage | None:
         shard, place = self._find(index)
-        if (number := shard.description.get("pyramids", {}).get(str(place))) is None:
+        if (number := shard.description["pyramids"].get(str(place))) is None:
             return None
         path = pyramid_path(self.folder, number)
         if not path.is_file() or (tiled := open_tiled(path)) is None:
@@ -154,24 +165,17 @@ class PackedScenes(SceneSource):
         return self._boxes("crowds", index)
 
     def undecided(self, index: int) -> Sequence[int]:
-        return self._described("undecided", index) or ()
+        return self._described("undecided", index)
 
     def masks(self, index: int) -> np.ndarray | None:
         shard, place = self._find(index)
         return shard.masks(place)
 
     def origin(self, index: int) -> int:
-        origin = self._described("origins", index)
-        return index if origin is None else origin
+        return self._described("origins", index)
 
     def content_keys(self, index: int) -> Sequence[int]:
-        if (keys := self._described("keys", index)) is not None:
-            return keys
-        # An earlier release kept no keys, but a scene's place in its source follows from its place in the pack.
-        shard, place = self._find(index)
-        if not self._record["source"] or shard.description["skipped"]:
-            return ()
-        return [first_place(self._record["source"]) + int(shard.path.stem) * self._record["shard"] + place]
+        return self._described("keys", index)
 
     def fingerprint(self) -> str:
         return self._fingerprint

@@ -44,7 +44,7 @@ def pack(source: SceneSource, folder: Path, size: int, fit: str, skip_broken: bo
 
 
 def _record(source: SceneSource, folder: Path, size: int, fit: str) -> dict[str, Any]:
-    """That of the pack to be, once the folder is known to hold nothing else."""
+    """The new pack's record. A folder that holds anything but the start of this same pack is refused."""
     record: dict[str, Any] = {
         "kind": "pack",
         "format": FORMAT if fit == "keep" or uses_pyramids(size, fit) else 2,
@@ -57,7 +57,7 @@ def _record(source: SceneSource, folder: Path, size: int, fit: str) -> dict[str,
     }
     if (folder / RECORD).exists():
         earlier = read_json(folder / RECORD, "pack", FORMAT)
-        # It is finished as it was begun.
+        # A pack that an earlier release began is finished in that release's format.
         if earlier["format"] == 1:
             record |= {"format": 1, "source": earlier["source"]}
         if (earlier.get("size"), size) == (FIRST_MAX_SIDE, MAX_SIDE):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import threading
 from array import array
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ import numpy as np
 
 from ave_env.scenes.files import AnnotatedFiles, Outlined, content_hashes, painted, stated_size, upright_box
 from ave_env.scenes.readers.request import Request, endings, split_in
-from ave_env.support import AVEError
+from ave_env.support import AVEError, named_lock
 
 PREFIX = "instances_"
 ROBOFLOW = "_annotations.coco.json"
@@ -220,8 +219,6 @@ def _unchecked(images: list[Any], categories: list[Any], rows: Rows) -> np.ndarr
 class _Outlines:
     """Reads the file again when masks are first asked for, so that no one else pays for them."""
 
-    _reading = threading.Lock()
-
     def __init__(self, file: Path, paths: list[str], rows: Rows) -> None:
         self.file = file.absolute()
         self.paths = paths
@@ -229,7 +226,7 @@ class _Outlines:
         self.objects: dict[int, list[Outlined]] = {}
 
     def __call__(self, index: int, height: int, width: int) -> np.ndarray:
-        with self._reading, _faults_of(self.file):
+        with named_lock("outlines"), _faults_of(self.file):
             self.objects = self.objects or self._load()
         with _faults_of(self.file, f"for {self.paths[index]}, "):
             return painted(self.objects.get(index, []), height, width)

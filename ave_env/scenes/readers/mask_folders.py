@@ -15,18 +15,17 @@ from ave_env.scenes.files import (
     merged,
     read_values,
     relabelled,
-    remembered,
     require_same_size,
     stamp,
     subfolders,
-    survey,
+    surveys_of,
 )
 from ave_env.scenes.images import shapes
 from ave_env.scenes.readers.legend import Legend, class_list_in, known_colours, read_legend
 from ave_env.scenes.readers.mask_pairs import IMAGE_WORD, has_twin, is_layout, mask_words, paired, sampled, split_of
 from ave_env.scenes.readers.request import ANY_SPLIT, Request, folded, read_lines
 from ave_env.scenes.source import BACKGROUND, IGNORED, BrokenSceneError
-from ave_env.support import AVEError, digest, pool, progress
+from ave_env.support import AVEError, digest
 
 SPLIT_LISTS = ("ImageSets/Segmentation/*.txt", "splits/*.txt")
 
@@ -137,11 +136,7 @@ def _read(request: Request, root: Path, images: list[str], pairs: dict[str, str]
 
 
 def _surveys(files: list[Path], colours: Collection[int]) -> list[Survey]:
-    def read() -> list[Survey]:
-        surveys = pool("decode").map(lambda file: survey(*read_values(file, colours)), files)
-        return list(progress(surveys, "Reading masks", total=len(files)))
-
-    return [Survey(*each) for each in remembered(files, f"masks-{digest(sorted(colours))}", read)]
+    return surveys_of(lambda index: read_values(files[index], colours), len(files), files, sorted(colours))
 
 
 class MaskFiles(ImageFiles):

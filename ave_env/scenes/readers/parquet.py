@@ -10,15 +10,13 @@ from ave_env.scenes.classes import Classes, from_class_list, from_names
 from ave_env.scenes.files import (
     BYTES_READ,
     EncodedScenes,
-    Survey,
     content_hashes,
     merged,
     read_values,
     relabelled,
-    remembered,
     require_same_size,
     stamp,
-    survey,
+    surveys_of,
 )
 from ave_env.scenes.images import shapes
 from ave_env.scenes.readers.legend import ClassList, class_list_in, known_colours, read_legend
@@ -27,7 +25,7 @@ from ave_env.scenes.readers.parquet_boxes import ParquetBoxes, box_column
 from ave_env.scenes.readers.parquet_table import ParquetTable
 from ave_env.scenes.readers.request import Request
 from ave_env.scenes.source import Label
-from ave_env.support import AVEError, digest, pool, progress
+from ave_env.support import AVEError, digest
 
 LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "cls", "target")
 
@@ -180,8 +178,7 @@ class _WithMasks(ParquetScenes):
         self.labelled = "multi"
         self.mask_column = masks
         self.colours = known_colours(listed)
-        kept = remembered(table.files, f"masks-{digest(sorted(self.colours), rows.tolist())}", self._surveys)
-        surveys = [Survey(*each) for each in kept]
+        surveys = surveys_of(self._values, len(self), table.files, masks, sorted(self.colours), rows.tolist())
         if not surveys:
             raise AVEError(f"{table.files[0]} holds no rows.")
         found = merged(surveys)
@@ -192,10 +189,6 @@ class _WithMasks(ParquetScenes):
     def _values(self, index: int) -> tuple[np.ndarray, bool]:
         data, name = self._picture(index, self.mask_column)
         return read_values(data, self.colours, name)
-
-    def _surveys(self) -> list[Survey]:
-        surveys = pool("decode").map(lambda index: survey(*self._values(index)), range(len(self)))
-        return list(progress(surveys, "Reading masks", total=len(self)))
 
     def label(self, index: int) -> list[int]:
         return self.present[index]

@@ -1,4 +1,7 @@
-"""Pascal VOC, from VOCdevkit or from one year's folder."""
+"""Pascal VOC, from VOCdevkit or from one year's folder.
+
+Images that have no mask are left out of segmentation.
+"""
 
 from collections.abc import Container
 from pathlib import Path

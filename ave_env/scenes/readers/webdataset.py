@@ -1,4 +1,8 @@
-"""WebDataset shards: tar files in which KEY.jpg goes with KEY.cls or KEY.json."""
+"""WebDataset shards: tar files in which KEY.jpg goes with KEY.cls or KEY.json.
+
+A sample gives one scene: its .jpg, or else the image that isn't named as a mask or a depth map. Images with dots in
+their names, such as cat.1.jpg, are scenes of their own where each has its own label file.
+"""
 
 import json
 import re

@@ -1,4 +1,7 @@
-"""The YOLO layout: a YAML config or a list of classes, `images/`, and one text file for each image under `labels/`."""
+"""The YOLO layout: a YAML config or a list of classes, `images/`, and one text file for each image under `labels/`.
+
+Pose rows give their boxes. Without a `kpt_shape`, key points are told from outlines across the whole data set.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -63,9 +63,9 @@ class TileCache:
         self.tiles.frames[slot] = np.multiply(frame[:4], pyramid.shape[::-1] * 2)
         self.tiles.grids[slot, : pyramid.levels] = np.column_stack([pyramid.starts[:-1], pyramid.grids])
 
-    def rest(self, slot: int) -> None:
+    def free_disk(self, slot: int) -> None:
         if pyramid := self._pyramids[slot]:
-            pyramid.rest()
+            pyramid.free_disk()
 
     def load(self, wanted: np.ndarray) -> None:
         """Bring in these different tiles (N, 2), as slots and numbers. Half of the places must be enough for them."""

@@ -102,7 +102,7 @@ class Pyramid(ABC):
     def tile(self, number: int) -> np.ndarray:
         """uint8 (TILE, TILE, 3), and grey past the image's edge."""
 
-    def rest(self) -> None:  # noqa: B027
+    def free_disk(self) -> None:  # noqa: B027
         """Let go of what takes much disk space, as no episode needs this scene for now."""
 
     def number(self, level: int, row: int, column: int) -> int:
@@ -172,7 +172,7 @@ class DecodedPyramid(Pyramid):
                 fine = self._fine = self._written(pixels, range(min(COARSE, self.levels)))
         return fine.get(number)
 
-    def rest(self) -> None:
+    def free_disk(self) -> None:
         self._fine = None
 
 
