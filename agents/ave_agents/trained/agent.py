@@ -84,7 +84,7 @@ def load_agent(path: str | Path) -> Agent:
         found = record | {"model": model_as_found(record["model"], folder)}
         with torch.device("meta"):
             agent = Agent(_network(record, tensors), found, str(path))
-        agent.network.load_state_dict(tensors, assign=True)
+        agent.network.eval().load_state_dict(tensors, assign=True)
     except (KeyError, TypeError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise AVEError(f"The weights in {path} don't match its agent.json: {cause}") from None
