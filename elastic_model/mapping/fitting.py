@@ -1,4 +1,8 @@
-"""Fit a map observer's head to boxes or masks, on a frozen backbone."""
+"""Fit a map observer's head to boxes or masks, on a frozen backbone.
+
+Each picture is encoded twice, as an episode of glimpses and as one grid. So a grid gets the same head, the same data
+and the same weight as glimpses do, and any budget is served.
+"""
 
 import math
 import sys

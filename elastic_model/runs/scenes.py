@@ -84,7 +84,7 @@ class RunScenes:
         return Subset(source, np.setdiff1d(np.arange(len(source)), held)), Subset(source, held)
 
     def _resume(self, source: SceneSource, step: int) -> None:
-        if not (self._folder / "scenes.json").exists():  # An earlier release began the run.
+        if not (self._folder / "scenes.json").exists():  # An earlier release began it, on these very scenes.
             self._record["held_out"] = None if is_endless(source) else list(_formerly_held_out(source))
             return
         now = self._record

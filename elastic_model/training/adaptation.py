@@ -1,4 +1,8 @@
-"""Make a pretrained ViT elastic, by distilling its own full view into a low-rank adapter."""
+"""Make a pretrained ViT elastic, by distilling its own full view into a low-rank adapter.
+
+Every policy is scored with the result, so each heuristic's layouts get the same share of its training. The adapter is
+merged into its base when it loads, and so costs only its register tokens.
+"""
 
 import math
 from collections.abc import Callable, Iterator

@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from ave_agents import TokenExtractor, load_agent, make_vec_env
 from ave_agents.referee.referee import Referee
+from ave_agents.rl import sb3_loop
 from ave_agents.rl.algorithms import buffer_size
 from ave_agents.rl.settings import AgentSettings
 from ave_agents.rl.train import train_agent
@@ -26,7 +27,7 @@ from ave_scenarios import evaluate
 from blobs import Blobs, ColourMapper
 from elastic_model import load_observer
 from elastic_model.runs import Checkpoint, Run
-from helpers import assert_same, ave, read_csv, trained
+from helpers import ROOT, assert_same, ave, read_csv, trained
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -69,6 +70,29 @@ def test_the_extractor_ignores_order_and_padding(observation):
     moved = {key: part[:, order] if part.shape[1] == 16 else part for key, part in seen.items()}
     moved["boxes"] = moved["boxes"] + (1 - moved["mask"][..., None]) * 0.3
     assert_same(extractor(seen), extractor(moved), 1e-5)
+
+
+def test_ppo_clips_the_average_of_the_processes_gradients(monkeypatch):
+    def with_a_peer(parameters):
+        """Its gradients nearly cancel these."""
+        gradients = [each.grad for each in parameters]
+        own_norms.append(float(torch.nn.utils.get_total_norm(gradients)))
+        for gradient in gradients:
+            gradient *= 0.1
+
+    def note_norm(*_):
+        applied_norms.append(float(torch.nn.utils.get_total_norm([each.grad for each in model.policy.parameters()])))
+
+    own_norms = []
+    applied_norms = []
+    monkeypatch.setattr(sb3_loop, "average_gradients", with_a_peer)
+    envs = make_vec_env(NEEDLE, 4, observation="features")
+    model = PPO("MlpPolicy", envs, n_steps=8, batch_size=4, n_epochs=1, max_grad_norm=0.5, seed=0)
+    sb3_loop.average_before_clipping(model)
+    model.policy.optimizer.register_step_pre_hook(note_norm)
+    model.learn(32)
+    assert min(own_norms) > 0.5 and max(applied_norms) == pytest.approx(0.5, abs=1e-4)
+    assert_same(applied_norms, np.minimum(0.1 * np.array(own_norms), 0.5), 1e-4)
 
 
 def test_the_replay_buffer_stays_under_2_gb():
@@ -243,6 +267,20 @@ def test_a_finished_run_goes_on_with_more_steps_and_keeps_the_earlier_agent(tmp_
     shutil.move(tmp_path / "steps-32", alone := tmp_path / "alone")
     with pytest.raises(AVEError, match="no checkpoint to go on from"):
         trained(replace(settings, out=alone), scenes, observer)
+
+
+def test_an_agent_saved_under_a_shipped_name_is_offered_by_its_path(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    flags = "--data needle --limit 20 --algorithm supervised --steps 4 --n-envs 4 --out ppo"
+    assert ave("train-agent", *flags.split()) == 0
+    assert capsys.readouterr().out.endswith("Use it with --policies ./ppo\n")
+
+
+def test_a_stored_dqn_agent_still_plays():
+    """As it did in the last release that could train one."""
+    outcomes = evaluate("needle", policies=ROOT / "tests/agents/dqn", budgets=16, limit=8).outcomes
+    expected = [0.1071, 0.1091, 0.1054, 0.11, 0.1085, 0.1079, 0.4231, 0.1113]
+    assert_same([row["confidence"] for row in outcomes], expected, 2e-4)
 
 
 def test_seeds_that_were_cut_off_are_not_a_method(folders, model_path, tmp_path, monkeypatch):

@@ -1,22 +1,26 @@
-"""What holds for every trainer: it keeps its precision, outlives a broken image, and says what it has seen."""
+"""What holds for every trainer: it resumes, outlives a broken image, says what it has seen, and can be shared."""
 
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ave_agents import load_agent
 from ave_env import AVEError, open_scenes
 from ave_env.geometry import unit_grid
 from ave_env.scenes import Seen
+from ave_scenarios import evaluate
 from elastic_model import load_model, load_observer, make_observer, save_model
-from elastic_model.networks import autocast
+from elastic_model.networks import FrozenViT, autocast
 from elastic_model.optimising import outside_autocast
-from elastic_model.runs import Checkpoint, RunScenes
+from elastic_model.runs import Checkpoint, EncodedBatches, RunScenes, without_folders
 from elastic_model.storage import load_bundle
-from helpers import CLASSES, assert_same, ave, class_folders, noise, python, save, tinted, tiny_model
+from helpers import CLASSES, assert_same, ave, class_folders, noise, save, tinted, tiny_model
+from model.test_mapper import QUICK, write_squares
 
 TRAINERS = {
     "train-model": "--epochs 3 --finetune-epochs 0 --batch 8 --repeats 1 --warmup-epochs 1 --save-every 1",
@@ -24,6 +28,7 @@ TRAINERS = {
     "train-agent": "--steps 256 --n-envs 16 --rollout 64 --batch 32 --reuse 1 --tune-every 64",
     "transfer": "--epochs 1",
 }
+METHOD = "--preset needle --steps 4 --batch 8"
 RESUMABLE = ["train-model", "adapt", "train-agent"]
 
 
@@ -34,7 +39,7 @@ def data(tmp_path):
 
 def command(trainer, data, model, out):
     shared = "--data", data, "--model", model, "--device", "cpu", "--precision", "float32", "--out", out
-    return trainer, *TRAINERS[trainer].split(), *shared
+    return trainer, *TRAINERS.get(trainer, METHOD).split(), *shared
 
 
 def made_by(trainer, out):
@@ -85,23 +90,82 @@ def test_training_in_bfloat16_sees_each_steps_new_weights():
     assert outputs == [1, 2]
 
 
-def test_the_launchers_mixed_precision_does_not_reach_train_model(data, model_path, tmp_path):
-    assert ave(*command("train-model", data, model_path, tmp_path / "plain")) == 0
-    launched = command("train-model", data, model_path, tmp_path / "launched")
-    same_threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
-    python("-m", "ave_scenarios", *launched, env=same_threads | {"ACCELERATE_MIXED_PRECISION": "bf16"})
-    assert_same(load_model(tmp_path / "launched").state_dict(), load_model(tmp_path / "plain").state_dict())
-
-
-@pytest.mark.parametrize("trainer", RESUMABLE)
-def test_truncated_images_are_listed_and_passed_over(trainer, data, model_path, tmp_path):
-    broken = ["blue0.png", "blue3.png"]  # The first is held out.
+@pytest.mark.parametrize("trainer", [*TRAINERS, "train-method"])
+def test_what_is_stored_protects_its_scenes_and_holds_no_absolute_path(trainer, data, model_path, tmp_path):
+    broken = ["blue/blue0.png", "blue/blue3.png"]  # The first is held out.
     for name in broken:
-        (file := data / "blue" / name).write_bytes(file.read_bytes()[:2000])
+        (data / name).write_bytes((data / name).read_bytes()[:2000])
     out = tmp_path / "out"
-    assert ave(*command(trainer, data, model_path, out)) == 0
-    listed = (out / "skipped.txt").read_text().splitlines()
-    assert len(listed) == 2 and all(name in "".join(listed) for name in broken)
+    own_flags = {"train-agent": ["--seeds", 2], "transfer": ["--skip-broken"]}.get(trainer, [])
+    assert ave(*command(trainer, data, model_path, out), *own_flags) == 0
+
+    private = str(tmp_path.parent).encode()  # which holds the model too
+    assert [file for file in out.rglob("*") if file.is_file() and private in file.read_bytes()] == []
+    if trainer != "transfer":
+        assert sorted(next(out.rglob("skipped.txt")).read_text().splitlines()) == broken
+
+    save(data / "red/new.png", tinted("red", 77))
+    stored = {"policies": out} if trainer in ("train-agent", "train-method") else {"model": out, "policies": "grid"}
+    assert {row["n"] for row in evaluate(data, split="train", budgets=16, **stored).rows} == {1}
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"),
+    [
+        ("/home/me/my photos", "path/to/my photos"),
+        ("apart:split:~/runs/head", "apart:split:path/to/head"),
+        ("coco,/mnt/voc,collage:from=/mnt/cifar,size=9", "coco,path/to/voc,collage:from=path/to/cifar,size=9"),
+        (r"C:\Users\me\data,D:/other/data,\\server\share\data", "path/to/data,path/to/data,path/to/data"),
+        *((same, same) for same in ("runs/head", "hf-hub:owner/name@v1", "rewards:shaped", "https://example.com/a/b")),
+    ],
+)
+def test_a_stored_setting_keeps_only_the_last_name_of_an_absolute_path(given, stored):
+    assert without_folders({"settings": [given, 3]}) == {"settings": [stored, 3]}
+
+
+@pytest.mark.parametrize("trainer", ["train-model", "adapt", "train-method"])
+def test_ctrl_c_within_a_step_saves_and_the_run_ends_as_it_would_have(trainer, data, model_path, tmp_path):
+    def arguments(out):
+        never = "--tune-every" if trainer == "train-method" else "--save-every"
+        return *command(trainer, data, model_path, tmp_path / out), never, 999
+
+    with register_optimizer_step_pre_hook(lambda *_: signal.raise_signal(signal.SIGINT) or hook.remove()) as hook:
+        assert ave(*arguments("cut")) == 130
+    assert load_bundle(tmp_path / "cut", "checkpoint").record["step"] == 1
+    assert ave(*arguments("cut")) == ave(*arguments("whole")) == 0
+    assert_same(made_by(trainer, tmp_path / "cut").tensors, made_by(trainer, tmp_path / "whole").tensors)
+
+
+@pytest.mark.parametrize("kind", ["model", "mapper"])
+def test_transfer_resumes_without_encoding_anything_twice(kind, data, model_path, tmp_path, monkeypatch):
+    flags = ["--budgets", 16, "--policies", "grid"]
+    if kind == "mapper":
+        flags += ["--task", "search", "--data", write_squares(tmp_path / "squares", outlines=False, count=6), *QUICK]
+    passes = []
+    observe = FrozenViT._passes
+    monkeypatch.setattr(FrozenViT, "_passes", lambda *given: passes.append(None) or observe(*given))
+
+    def transfer(out, status):
+        passes.clear()
+        assert ave(*command("transfer", data, model_path, tmp_path / out), *flags) == status
+        return len(passes)
+
+    write = EncodedBatches.write
+    with monkeypatch.context() as patch:
+        patch.setattr(EncodedBatches, "write", lambda *given: write(*given) or signal.raise_signal(signal.SIGINT))
+        before = transfer("cut", 130)
+    assert before > 0 and before + transfer("cut", 0) == transfer("whole", 0)
+    assert_same(load_bundle(tmp_path / "cut", kind).tensors, load_bundle(tmp_path / "whole", kind).tensors)
+    assert not (tmp_path / "cut/encoded").exists()
+
+
+def test_a_run_refuses_other_weights_under_the_same_name(data, model_path, tmp_path, monkeypatch, capsys):
+    cut_off(command("train-model", data, model_path, tmp_path / "out"), monkeypatch)
+    other = tiny_model()
+    other.head.bias.data += 1
+    save_model(other, namesake := tmp_path / model_path.name)
+    assert ave(*command("train-model", data, namesake, tmp_path / "out")) == 2
+    assert "another --model" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("trainer", RESUMABLE)

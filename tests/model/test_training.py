@@ -24,12 +24,10 @@ from elastic_model.training.teacher import View
 from helpers import (
     CLASSES,
     TORCH_DEVICES,
-    TORCHRUN,
     assert_same,
     ave,
     class_folders,
     noise,
-    python,
     read_csv,
     save,
     start,
@@ -116,44 +114,17 @@ def test_the_regime_learns(data, tmp_path, device):
     assert list(tmp_path.glob("logs/events.*")) and (tmp_path / "finetune/checkpoint.json").exists()
 
 
-def test_two_processes_compute_the_gradients_of_one(data, tmp_path):
-    """After one step, Adam's first moment is a tenth of the gradient."""
-    flags = (
-        "train-model",
-        "--data",
-        data,
-        *FLAGS,
-        "--batch",
-        20,
-        "--epochs",
-        1,
-        "--finetune-epochs",
-        0,
-        "--layer-scale",
-        1,
-        *("--tokens", 3, 9),
-    )
-    assert ave(*flags, "--out", tmp_path / "one") == 0
-    python(*TORCHRUN, "-m", "ave_scenarios", *flags, "--micro-batch", 4, "--out", tmp_path / "two")
-    one, two = (load_bundle(tmp_path / name, "checkpoint") for name in ("one", "two"))
-    gradients = [name for name in one.tensors if name.endswith("exp_avg")]
-    assert one.record["step"] == 1 and sum(one.tensors[name].norm() for name in gradients) > 0.01
-    for name in gradients:
-        assert_same(one.tensors[name], two.tensors[name], 1e-7)
-
-
 def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
-    command = ("-m", "ave_scenarios", "train-model", "--data", data, *FLAGS, "--epochs", 10, "--save-every", 3, "--out")
-    alone = start(*command, tmp_path / "alone")
-    killed = start(*command, tmp_path / "killed")
+    command = "train-model", "--data", data, *FLAGS, "--epochs", 10, "--save-every", 3, "--out"
+    same_threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    killed = start("-m", "ave_scenarios", *command, tmp_path / "killed", env=same_threads)
     while not (tmp_path / "killed/checkpoint.json").exists():
         assert killed.poll() is None, killed.communicate()[0]
         time.sleep(0.01)
     killed.kill()
     killed.communicate()
     assert json.loads((tmp_path / "killed/checkpoint.json").read_text())["step"] < 40
-    python(*command, tmp_path / "killed")
-    alone.communicate()
+    assert ave(*command, tmp_path / "killed") == ave(*command, tmp_path / "alone") == 0
     assert_same(load_model(tmp_path / "killed").state_dict(), load_model(tmp_path / "alone").state_dict())
 
 

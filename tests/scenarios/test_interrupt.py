@@ -35,8 +35,8 @@ def group_is_alive(group):
     return True
 
 
-# The first two are always brief, and `find` needs its weights.
-@pytest.mark.parametrize("command", [name for name in COMMANDS if name not in ("inspect", "frontier", "find")])
+# The first two are always brief, and `find` and `ask` need their weights.
+@pytest.mark.parametrize("command", [name for name in COMMANDS if name not in ("inspect", "frontier", "find", "ask")])
 def test_ctrl_c_leaves_no_partial_file_or_stray_process(command, folders, model_path, tmp_path):
     out = tmp_path / "out"
     flags = LONG_RUNS[command].format(folders=folders, model=model_path, out=out).split()

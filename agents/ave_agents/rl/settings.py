@@ -38,8 +38,10 @@ class AgentSettings:
     stop: bool = False
     """Let the agent end an episode early. It needs a --token-price to want to."""
     token_price: float = 0.0
+    """What each token costs in reward. Raise it for an agent that stops sooner."""
     min_crop: float | None = None
-    """Train on random off-centre crops, down to this side: by default 0.6, and 1 for generated scenes."""
+    """Train on flipped and off-centre crops, down to this side, so that the agent can't count on the middle.
+    By default 0.6, and 1 for generated scenes."""
     crops: int | None = None
     """How many crops each scene gives: by default 16, or 2 where encodings are cached, as each is encoded apart."""
     imitate: int = 0

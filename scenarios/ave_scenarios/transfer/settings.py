@@ -17,13 +17,16 @@ from elastic_model.storage import NamedModel
 @dataclass(frozen=True)
 class Settings(ModelFlags):
     data: str | None = None
-    """Labelled training scenes, in any usual form; several with the same classes are comma-separated."""
+    """Labelled training scenes, in any usual form; several are comma-separated. The first sets the classes, and the
+    others' are matched to them by name. A map observer never takes a class that a data set doesn't list for absent."""
     task: str | None = None
     """search or segment fits a map observer. By default it fits a linear classifier."""
     model: str | None = None
-    """The backbone, a ViT's name or path: by default elastic-vit-b, and facebook/dinov2-small for a map observer."""
+    """The backbone: by default elastic-vit-b, and facebook/dinov2-small for a map observer. A named ViT is stored by
+    its name, and one given by its path is copied in."""
     min_side: float | None = None
-    """The smallest patch, as a fraction of the scene. For a map observer, the default suits the data."""
+    """The smallest patch, as a fraction of the scene. For a map observer it is also one cell of the map, and by
+    default it makes a small object 1.5 patches wide, if the images have the pixels for that."""
     policies: str | None = None
     """Comma-separated. A classifier is fitted to their patches: by default grid.
     A map observer is only scored with them: by default grid,greedy."""
