@@ -1,6 +1,8 @@
-"""OWL-ViT as an observer: its goal is any words, and it needs no fitting."""
+"""OWL-ViT's network, and a map observer made from it: its goal is any words, and it needs no fitting."""
 
+from elastic_model.words.network import REPOSITORY as OWL_REPOSITORY
+from elastic_model.words.network import OwlViT, load_pretrained, steady
 from elastic_model.words.observer import NAME as OWL_VIT
 from elastic_model.words.observer import OwlObserver
 
-__all__ = ["OWL_VIT", "OwlObserver"]
+__all__ = ["OWL_REPOSITORY", "OWL_VIT", "OwlObserver", "OwlViT", "load_pretrained", "steady"]

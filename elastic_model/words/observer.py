@@ -11,7 +11,7 @@ from ave_env.observers import Belief, ObserverSpec
 from ave_env.support import Array, digest, on_device, zeros
 from elastic_model.networks import Frozen, autocast
 from elastic_model.storage import REVISIONS
-from elastic_model.words.detector import REPOSITORY, Detector, load_pretrained
+from elastic_model.words.network import REPOSITORY, OwlViT, load_pretrained
 
 NAME = "owl-vit"
 MAP_SIZE = 128
@@ -22,24 +22,23 @@ REACH = 2
 """In cells."""
 
 State = dict[str, Tensor]
-"""The goal's `map` (B, M, M), and the `best` proposal (B, 5): its logit, x, y, width and height."""
+"""The goal's `map` (B, M, M)."""
 
 
 class OwlObserver(Frozen):
-    """Each step's patches are encoded as a picture of their own. The belief's `summary` is the likeliest box."""
+    """Each step's patches are encoded as a picture of their own."""
 
     def __init__(self, device: str = "cpu", precision: str = "float32", pretrained: Any = None) -> None:
         """`pretrained` is Transformers' model and tokeniser, by default the published ones."""
         model, tokeniser = pretrained or load_pretrained()
-        self.detector = Detector(model, tokeniser, device, precision)
-        self.device = self.detector.backbone.device
-        self.precision = self.detector.backbone.precision
-        cells = self.detector.table_cells
-        patch_size = self.detector.backbone.config.patch_size
+        self.network = OwlViT(model, tokeniser, device, precision)
+        self.device = self.network.backbone.device
+        self.precision = self.network.backbone.precision
+        cells = self.network.table_cells
+        patch_size = self.network.backbone.config.patch_size
         self.spec = ObserverSpec(
             NAME,
             classes=(),
-            width=4,
             patch_size=patch_size,
             scene_size=2 * cells * patch_size,
             native_grid=cells,
@@ -52,25 +51,22 @@ class OwlObserver(Frozen):
         )
 
     def check_goal(self, words: str) -> None:
-        self.detector.token_ids(words)
+        self.network.token_ids(words)
 
     def encode(self, patches: Array, boxes: Array, mask: Array) -> Tensor:
-        """`Detector.describe` of each token, with its box as fractions of the scene. No goal comes into it."""
+        """`OwlViT.describe` of each token, with its box as fractions of the scene. No goal comes into it."""
         boxes = on_device(boxes, self.device)
-        origin, span = _table_in_scene(boxes, on_device(mask, self.device), self.detector.table_cells)
+        origin, span = _table_in_scene(boxes, on_device(mask, self.device), self.network.table_cells)
         places = torch.cat([boxes[..., :2] - origin, boxes[..., 2:]], dim=-1) / span
-        belief: Any = self.detector.backbone.observe(patches, places, mask, tokens=True)
+        belief: Any = self.network.backbone.observe(patches, places, mask, tokens=True)
         with autocast("float32", self.device):
-            codes = self.detector.describe(belief.tokens, belief.summary, places)
+            codes = self.network.describe(belief.tokens, belief.summary, places)
         codes[..., -4:] *= span
         codes[..., -4:-2] += origin
         return codes
 
     def initial_state(self, count: int) -> State:
-        maps = zeros((count, MAP_SIZE, MAP_SIZE), "float32", self.device)
-        best = zeros((count, 5), "float32", self.device)
-        best[:, 0] = -torch.inf
-        return {"map": maps + UNSEEN, "best": best}
+        return {"map": zeros((count, MAP_SIZE, MAP_SIZE), "float32", self.device) + UNSEEN}
 
     def update(
         self, state: State, codes: Array, boxes: Array, mask: Array, goals: Sequence[str]
@@ -78,17 +74,14 @@ class OwlObserver(Frozen):
         """Writes to the state's map."""
         codes = on_device(codes, self.device)
         with autocast("float32", self.device):
-            embeddings = torch.stack([self.detector.embedding(goal) for goal in goals])
+            embeddings = torch.stack([self.network.embedding(goal) for goal in goals])
             logits = (codes[..., :-5] @ embeddings[..., None])[..., 0] + codes[..., -5]
         logits = logits.where(on_device(mask, self.device), -torch.inf)
-        middles, sizes = codes[..., -4:].split(2, dim=-1)
-        _mark(state["map"], logits, middles)
-        proposals = torch.cat([state["best"][:, None], torch.dstack([logits, middles - sizes / 2, sizes])], dim=1)
-        best = proposals.take_along_dim(proposals[..., :1].argmax(1, keepdim=True), dim=1)[:, 0]
-        return Belief(state["map"], best[:, 1:]), state | {"best": best}
+        _mark(state["map"], logits, codes[..., -4:-2])
+        return Belief(state["map"]), state
 
     def gflops(self, counts: np.ndarray) -> np.ndarray:
-        return self.detector.gflops(counts)
+        return self.network.gflops(counts)
 
 
 def _table_in_scene(boxes: Tensor, mask: Tensor, cells: int) -> tuple[Tensor, Tensor]:

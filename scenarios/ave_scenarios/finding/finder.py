@@ -1,127 +1,156 @@
-"""Search a picture that has no labels, for something that is described in words."""
+"""The task `detect`, played by `greedy` on pictures that have no labels."""
 
+import math
 import os
+import re
+from collections.abc import Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ave_agents.policies import Seek, StopWhenSure, opening_tokens
-from ave_agents.referee import Referee, split_steps
+from ave_agents.policies import GreedyTiles, TileSearch
+from ave_agents.referee import Referee
 from ave_env.episodes import Setup
-from ave_env.geometry import MAX_BUDGET, around
-from ave_env.observers import AnyObserver, ObserverSpec, resolve_observer
-from ave_env.scenes import MAX_SIDE, SceneSource, Subset, open_scenes, shapes
-from ave_env.support import AVEError, require_between, resolve_device, to_numpy
-from ave_scenarios.finding.found import Box, Found
+from ave_env.geometry import rectangle_around, usual_tile
+from ave_env.scenes import SceneSource
+from ave_env.sensor import scene_size
+from ave_env.support import AVEError, progress, require_between, require_count, to_numpy
+from ave_env.tasks import Detect
+from ave_scenarios.finding.found import Box, Detection, Found
+from ave_scenarios.finding.pictures import pictures_in
+from elastic_model.detectors import Detector, load_detector
 
-LIKELY = 0.17
-"""Under this confidence, nothing is found. Both of these were chosen on COCO's training images."""
-SURE = 0.4
-"""At this confidence, the search stops."""
-FEWEST_GLIMPSES = 2
-COVERED_SHARE = 0.5
-"""A budget pays for this share of the picture at its own resolution, up to the most that an episode may have."""
+USUAL_MODEL = "builtin:owl-vit"
+USUAL_EFFORT = 0.25
+BETWEEN_PHRASES = re.compile(r"[,;\n]|(?<!\b[A-Z])(?<!\b[A-Z][a-z])\.(?=\s|$)")
+"""A comma, a semicolon, or a full stop that doesn't end an abbreviation such as St."""
+ARTICLE = re.compile(r"^(an?|the) ", re.IGNORECASE)
 
 
 def find(
     image: Any,
-    words: str,
+    words: str | Sequence[str] | None = None,
     *,
+    model: Any = None,
+    effort: float | None = None,
     budget: int | None = None,
-    threshold: float = LIKELY,
+    threshold: float | None = None,
     device: str = "auto",
     precision: str = "auto",
-) -> Found:
-    """Look for `words` in a picture, with OWL-ViT. `image` is a path, a Pillow image or a uint8 array (H, W, 3).
+) -> Any:
+    """Find every match for `words` in a picture, and return a `Found`. For several pictures, return a list of them.
 
-    It looks at the whole picture, then closer where that is most promising, and stops once it is sure. The default
-    `budget` of tokens suits the picture's size. Under a confidence of `threshold`, nothing is found.
+    `image` is a path, a Pillow image, an array or a tensor; or a list, a batch, a folder or a pattern. `words` is a
+    list of phrases, or a text with commas or full stops between them. `model` is `owl-vit`, a Transformers detector or
+    a function; one with classes of its own needs no words.
+
+    `effort` is the share of the tiles that are looked at, from 0 for one pass to 1 for all. It is a quarter, unless a
+    `budget` gives the most tokens for a picture. Boxes under a confidence of `threshold` are left out: by default 0.17
+    for `owl-vit`, 0.5 for a model with classes, and 0 for a function.
     """
-    if isinstance(image, str | os.PathLike) and Path(image).expanduser().is_dir():
-        raise AVEError(f"{image} is a folder. Call find for each picture in it, or run `ave find` on the folder.")
-    scenes = open_pictures(image)
-    require_words(words)
-    require_between("threshold", threshold, 0, 1)
-    return Finder(owl_vit(device, precision), scenes, 0, budget).search(words, threshold)
+    pictures, several, _ = pictures_in(image)
+    finder = Finder(words, model, effort, budget, threshold, device, precision)
+    if not several:
+        return finder.search(pictures[0].open())
+    return [finder.search(picture.open()) for picture in progress(pictures, "Searching", unit=" pictures")]
 
 
-@lru_cache(maxsize=1)
-def owl_vit(device: str, precision: str) -> AnyObserver:
-    return resolve_observer("owl-vit", resolve_device(device), precision)
-
-
-def open_pictures(given: Any) -> SceneSource:
-    if not isinstance(given, str | os.PathLike):
-        return open_scenes([given], unlabelled=True)
-    if not (path := Path(given).expanduser()).exists():
-        raise AVEError(f"{given} doesn't exist. Give pictures or folders, and then the words, in quotes.")
-    return open_scenes(path.absolute(), unlabelled=True, any_split=True)
-
-
-def require_words(words: object) -> None:
-    if not isinstance(words, str) or not words.strip():
+def phrases_in(words: object) -> list[str]:
+    """A list's items are taken whole, so a phrase in a list may have a comma."""
+    if isinstance(words, str):
+        phrases = BETWEEN_PHRASES.split(words)
+    elif isinstance(words, list | tuple | np.ndarray) and all(isinstance(phrase, str) for phrase in words):
+        phrases = list(words)
+    else:
+        raise AVEError(f"The words to look for must be a text or a list of texts, not {words!r:.60}.")
+    if not (phrases := [" ".join(phrase.split()) for phrase in phrases if phrase.strip()]):
         raise AVEError('There are no words to look for. Give some, such as "a red umbrella".')
-
-
-def picture_shape(scenes: SceneSource, index: int) -> tuple[int, int]:
-    """Its height and width, in either order for a file that may yet be turned upright."""
-    if tiled := scenes.tiled(index):
-        return tiled.shape
-    file = scenes.image_file(index)
-    return scenes.image(index, MAX_SIDE).shape[:2] if file is None else shapes(file)[1]
-
-
-def sizes_for(shape: tuple[int, int], spec: ObserverSpec) -> dict[str, Any]:
-    """The settings that suit a picture of this shape. A glimpse can come as close as the picture's own pixels."""
-    longer = max(shape)
-    opening = opening_tokens(spec.native_grid, np.divide(shape, longer))
-    glimpse = spec.glimpse_grid**2
-    wanted = round(COVERED_SHARE * shape[0] * shape[1] / spec.patch_size**2 / glimpse)
-    glimpses = min(max(FEWEST_GLIMPSES, wanted), (MAX_BUDGET - opening) // glimpse)
-    min_side = min(spec.min_side, spec.patch_size / longer)
-    return {"budget": opening + glimpses * glimpse, "min_side": min_side, "scene_size": longer, "fit": "keep"}
+    return list(dict.fromkeys(phrases))
 
 
 class Finder:
-    """Searches one picture. What it has encoded serves its later searches too."""
+    """A detector and what to look for with it. The arguments are those of `find`."""
 
-    def __init__(self, observer: AnyObserver, scenes: SceneSource, index: int, budget: int | None = None) -> None:
-        sizes = sizes_for(picture_shape(scenes, index), observer.spec)
-        suited = sizes.pop("budget")
-        self.budget = suited if budget is None else budget
-        device = getattr(observer, "device", "cpu")
-        self.setup = Setup(Subset(scenes, np.array([index])), observer, 1, task="search", device=device, **sizes)
-        self.policy = StopWhenSure(Seek(observer.spec.native_grid), SURE)
+    def __init__(
+        self,
+        words: str | Sequence[str] | None,
+        model: Any = None,
+        effort: float | None = None,
+        budget: int | None = None,
+        threshold: float | None = None,
+        device: str = "auto",
+        precision: str = "auto",
+    ) -> None:
+        self.phrases = None if words is None and model is not None else phrases_in("" if words is None else words)
+        self.effort = (USUAL_EFFORT if budget is None else 1.0) if effort is None else effort
+        require_between("effort", self.effort, 0, 1)
+        require_between("threshold", threshold or 0, 0, 1)
+        if budget is not None:
+            require_count("budget", budget)
+        self.budget = budget
 
-    def search(self, words: str, threshold: float = LIKELY) -> Found:
-        task = self.setup.task
-        with Referee(self.setup, np.array([0]), goal=task.goal_number(words)) as referee:
-            rollout = referee.play(self.policy, self.budget)
+        model = USUAL_MODEL if model is None else model
+        load: Any = _loaded_once if isinstance(model, str | os.PathLike) else load_detector
+        self.detector: Detector = load(model, device, precision)
+        if budget is not None and budget < self.detector.spec.glimpse_grid**2:
+            self.detector = self.detector.with_grid(math.isqrt(budget))
+        if self.phrases and not self.detector.reads_words:
+            self.phrases = list(dict.fromkeys(ARTICLE.sub("", phrase) for phrase in self.phrases))
+        self.detector.looking_for(self.phrases)  # It refuses what it can't look for, before any picture is read.
+        self.threshold = self.detector.likely if threshold is None else threshold
+
+    def search(self, source: SceneSource) -> Found:
+        """Of a source that holds one picture."""
+        spec = self.detector.spec
+        view_side = spec.glimpse_grid * spec.patch_size
+        setup = Setup(source, self.detector, 1, task=Detect(self.phrases))
+        with Referee(setup, np.array([0])) as referee:
             (scene,) = referee.scenes
+            size = np.array(scene_size(scene))
+            tiles = TileSearch(size.tolist(), usual_tile(size.tolist(), view_side))
+            budget = min(tiles.views_at(self.effort) * spec.glimpse_grid**2, self.budget or math.inf)
+            rollout = referee.play(GreedyTiles(self.effort), int(budget))
             overview = to_numpy(scene.picture).copy()
-        longer = self.setup.spec.scene_size
-        size = np.rint(np.multiply(scene.extent, longer)).astype(int)
-        steps = [boxes[mask] for boxes, mask in split_steps(rollout.layout, rollout.steps) if mask.any()]
-        confidence = float(task.confidence(rollout.belief)[0])
-        best_guess = _in_pixels(rollout.summary[0], size)
+        steps = [move.layout.boxes[move.layout.mask] for move in rollout.moves]
+        views = [_in_pixels(rectangle_around(boxes, scene.extent), size) for boxes in steps if len(boxes)]
+        belief = rollout.belief[0]
+        names = setup.task.names  # type: ignore[attr-defined]
+        likely = belief[belief[:, 4] >= self.threshold]
+        detections = [Detection(_in_pixels(row, size), float(row[4]), names[int(row[5])]) for row in likely]
         return Found(
-            words=words,
-            box=best_guess if confidence >= threshold else None,
-            confidence=confidence,
+            words=", ".join(self.phrases or ()),
+            box=detections[0].box if detections else None,
+            confidence=float(belief[:, 4].max(initial=0)),
             tokens=int(rollout.tokens[0]),
-            gflops=float(rollout.gflops[0]),
-            best_guess=best_guess,
+            gflops=None if np.isnan(rollout.gflops[0]) else float(rollout.gflops[0]),
+            best_guess=_in_pixels(belief[0], size) if len(belief) else None,
             size=tuple(size.tolist()),
-            glimpses=[_in_pixels(around(step)[[0, 1, 2, 2]], size) for step in steps[1:]],
+            detections=detections,
+            complete=len(views) == tiles.views_at(1),
+            unseen=_uncovered([view for view in views if max(view[2:]) <= view_side + 1], size),
+            glimpses=views[1:],
             overview=overview,
         )
+
+
+_loaded_once = lru_cache(maxsize=1)(load_detector)
 
 
 def _in_pixels(rectangle: np.ndarray, size: np.ndarray) -> Box:
     """From fractions of the longer side. It is cut to the picture, and keeps a pixel at least."""
     low = np.rint(rectangle[:2] * size.max()).clip(0, size - 1)
-    high = np.rint((rectangle[:2] + rectangle[2:]) * size.max()).clip(low + 1, size)
+    high = np.rint((rectangle[:2] + rectangle[2:4]) * size.max()).clip(low + 1, size)
     x, y, width, height = (int(value) for value in (*low, *(high - low)))
     return x, y, width, height
+
+
+def _uncovered(views: Sequence[Box], size: np.ndarray) -> float:
+    """The share of a picture that lies in none of these."""
+    starts = np.reshape(views, (-1, 4))[:, :2]
+    ends = starts + np.reshape(views, (-1, 4))[:, 2:]
+    xs, ys = (np.unique([0, size[axis], *starts[:, axis], *ends[:, axis]]) for axis in (0, 1))
+    areas = np.outer(np.diff(ys), np.diff(xs))
+    for (left, top), (right, bottom) in zip(starts, ends, strict=True):
+        areas[slice(*ys.searchsorted([top, bottom])), slice(*xs.searchsorted([left, right]))] = 0
+    return float(areas.sum() / size.prod())

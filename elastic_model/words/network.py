@@ -1,5 +1,6 @@
 """google/owlvit-base-patch32 in parts. Transformers runs its text tower and heads, and an ElasticViT its patches."""
 
+import unicodedata
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from ave_env.support import AVEError
 from elastic_model.networks import ElasticViT, FrozenViT, ModelConfig, with_weights
-from elastic_model.storage import REVISIONS, from_hub
+from elastic_model.storage import from_hub, pretrained_folder
 
 REPOSITORY = "google/owlvit-base-patch32"
 CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
@@ -32,32 +33,40 @@ def load_pretrained() -> tuple[Any, Any]:
     except ImportError:
         raise AVEError("owl-vit needs Transformers. In AVE's checkout, run: pip install '.[find]'") from None
     logging.disable_progress_bar()
-    revision = REVISIONS[REPOSITORY]
+    folder = pretrained_folder(REPOSITORY, needs=["vocab.json"])
     with from_hub(REPOSITORY):
-        model = OwlViTForObjectDetection.from_pretrained(REPOSITORY, revision=revision, use_kernels=False)
-        return model, AutoTokenizer.from_pretrained(REPOSITORY, revision=revision)
+        model = OwlViTForObjectDetection.from_pretrained(folder, use_kernels=False)
+        return model, AutoTokenizer.from_pretrained(folder)
 
 
-class Detector:
+def steady(precision: str) -> str:
+    """`auto` is float32 for a detector. In int8, a confidence moves by 0.1 with the number of threads."""
+    return "float32" if precision == "auto" else precision
+
+
+class OwlViT:
     def __init__(self, model: Any, tokeniser: Any, device: str, precision: str) -> None:
         """It takes the model over."""
         tower = model.owlvit.vision_model
-        self.backbone = FrozenViT(_as_elastic(tower, model.config.vision_config), device, precision)
+        self.backbone = FrozenViT(_as_elastic(tower, model.config.vision_config), device, steady(precision))
         for block in self.backbone.model.blocks:
             block.get_submodule("mlp").act = tower.encoder.layers[0].mlp.activation_fn
         del model.owlvit.vision_model
         self.model = model.eval().requires_grad_(False).to(self.backbone.device)
         self.tokeniser = tokeniser
         self.table_cells = self.backbone.config.native_grid
+        self.most_pieces = model.config.text_config.max_position_embeddings - 2  # Two marks enclose the words.
         self.embedding = lru_cache(REMEMBERED_GOALS)(self._embedding)
 
     def token_ids(self, words: str) -> list[int]:
         if not words.strip():
             raise AVEError('There are no words to look for. Give some, such as "a red umbrella".')
+        if not any(unicodedata.name(letter, "").startswith(("LATIN", "DIGIT")) for letter in words):
+            raise AVEError(f"owl-vit reads English, and can't read {words[:60]!r}. Say it in English.")
         ids = self.tokeniser(words, verbose=False)["input_ids"]
-        if len(ids) > (most := self.model.config.text_config.max_position_embeddings):
+        if (pieces := len(ids) - 2) > self.most_pieces:
             raise AVEError(
-                f"owl-vit reads up to {most - 2} word pieces, and {words[:60]!r} has {len(ids) - 2}. Use fewer words."
+                f"owl-vit reads up to {self.most_pieces} word pieces, and {words[:60]!r} has {pieces}. Use fewer words."
             )
         return ids
 
