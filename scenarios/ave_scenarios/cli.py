@@ -87,17 +87,23 @@ def run(arguments: Sequence[str]) -> int:
                 with with_peers(), _own_folder(name, settings):
                     module.run(settings)
         except (AVEError, OSError) as error:
-            print(f"ave {name}: {error}", file=sys.stderr)
-            return MISTAKE
+            return _refuse(name, str(error))
     except (KeyboardInterrupt, Exception) as error:
         if not _follows_ctrl_c(error):
             if not (shortage := _shortage(error)):
                 raise
-            print(f"ave {name}: {shortage}", file=sys.stderr)
-            return MISTAKE
+            return _refuse(name, shortage)
         print(f"\nave {name}: interrupted.", file=sys.stderr)
         return INTERRUPTED
     return 0
+
+
+def _refuse(name: str, message: str) -> int:
+    from ave_env.support import names_in
+    from ave_scenarios.flags import with_advice_for
+
+    print(f"ave {name}: {with_advice_for(message, names_in(module_of(name).Settings))}", file=sys.stderr)
+    return MISTAKE
 
 
 def module_of(command: str) -> Any:

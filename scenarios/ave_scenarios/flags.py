@@ -1,5 +1,7 @@
 """The settings that commands share. Flags, `evaluate`'s keywords and run.json all come from these declarations."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -7,6 +9,30 @@ from typing import Any, Literal
 from ave_env.episodes import SensingSettings
 from ave_env.scenes import SceneSource, open_scenes, sample
 from ave_env.support import AVEError, require_count, say, values_of
+
+FLAG = re.compile(r"(?<!\S)--(?:no-)?([a-z][a-z0-9-]*)")
+
+
+def with_advice_for(message: str, settings: Collection[str]) -> str:
+    """A library's message, without the advice that needs a flag other than those of these settings.
+
+    The first sentence is the cause, and stays. So does a flag that is shown as part of another command.
+    """
+
+    def can_be_followed(advice: str) -> bool:
+        own_words = re.sub(r"`[^`]*`|\bave [a-z-]+ --.*", "", advice)
+        return all(name.replace("-", "_") in settings for name in FLAG.findall(own_words))
+
+    cause, *sentences = re.split(r"(?<=\.) (?=[A-Z`])", message)
+    kept = [cause]
+    for sentence in sentences:
+        choices = re.split(r", or |, (?=pass )", sentence.removesuffix("."))
+        possible = ", or ".join(filter(can_be_followed, choices))
+        if can_be_followed(sentence):
+            kept.append(sentence)
+        elif possible:
+            kept.append(f"{possible[0].upper()}{possible[1:]}.")
+    return " ".join(kept)
 
 
 def say_what_was_read(source: SceneSource) -> None:

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ave_agents.referee.referee import Referee
+from ave_scenarios import evaluate
 from ave_scenarios.evaluation.results import Results
 from ave_scenarios.evaluation.runner import split_scenes
-from ave_scenarios.reporting.tables import as_latex, as_markdown
+from ave_scenarios.reporting.tables import as_latex, as_markdown, without_folders
 from elastic_model import save_model
-from helpers import TORCHRUN, ave, noise, python, read_csv, save, tiny_model
+from helpers import ROOT, TORCHRUN, ave, noise, python, read_csv, save, tiny_model
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -102,10 +103,34 @@ def test_a_cut_off_run_resumes_but_never_reuses_other_settings(command, folders,
         assert ave(*command, *change) == 0 and len(plays) == 3, change
 
 
-def test_two_processes_give_the_per_scene_results_of_one(command, tmp_path):
-    python("-m", "ave_scenarios", *command, "--out", tmp_path / "one")
-    python(*TORCHRUN, "-m", "ave_scenarios", *command, "--out", tmp_path / "two")
+UNDER_TORCHRUN = """
+import json, os, sys
+from ave_env import AVEError
+from ave_scenarios import evaluate
+from ave_scenarios.cli import run
+
+rank = int(os.environ["RANK"])
+found = {"alone": evaluate("needle", policies=["ppo", "grid"][rank], budgets=16, limit=12).rows[0]["score"]}
+for name, own in {"limit": [8, 6], "policies": ["grid", "central"], "budgets": [4, 16], "fit": ["crop", "pad"]}.items():
+    try:
+        evaluate(sys.argv[3], model=sys.argv[5], share=True, **{"policies": "grid", "budgets": 4, name: own[rank]})
+    except AVEError as error:
+        found[name] = str(error)
+found["status"] = run(sys.argv[1:])
+json.dump(found, open(f"{sys.argv[-1]}-{rank}.json", "w"))
+"""
+
+
+def test_processes_share_only_when_asked_and_alike_and_then_give_the_results_of_one(command, tmp_path):
+    (script := tmp_path / "script.py").write_text(UNDER_TORCHRUN)
+    python(*TORCHRUN, script, *command, "--out", tmp_path / "two")
+    assert ave(*command, "--out", tmp_path / "one") == 0
     assert (tmp_path / "one/scenes.csv").read_text() == (tmp_path / "two/scenes.csv").read_text()
+    first, second = (json.loads((tmp_path / f"two-{rank}.json").read_text()) for rank in "01")
+    assert first.pop("alone") == 100 and second.pop("alone") < 50 and first == second
+    causes = {"limit": "number of scenes", "policies": "policy", "budgets": "budget", "fit": "model's settings"}
+    for name, cause in causes.items():
+        assert f"differ in the {cause}" in first[name]
 
 
 def test_a_corrupt_image_stops_the_run_or_is_skipped_and_listed(command, folders, tmp_path, capsys):
@@ -125,6 +150,45 @@ def test_names_replace_the_policies_own(command, tmp_path, capsys):
     assert rows == {("Plain grid", "False"), ("Ours", "True")}
     assert ave(*command, "--policies", "grid,edge", "--names", "Ours,Ours", "--out", tmp_path) == 2
     assert "2 different names" in capsys.readouterr().err
+
+
+@pytest.mark.draws
+def test_what_is_passed_on_holds_no_absolute_path(folders, tmp_path):
+    home = tmp_path / "private name"
+    data = shutil.copytree(folders, home / "photos")
+    for seed, name in enumerate("ab"):
+        save_model(tiny_model(seed=seed), home / name / "model")
+    flags = "--model", f"{home}/a/model,{home}/b/model", "--policies", "grid", "--budgets", 4, "--limit", 2
+    assert ave("compare", "--data", data, *flags, "--out", home / "out") == 0
+    for file in ("report.html", "results.md", "results.tex", "accuracy.svg"):
+        text = (home / "out" / file).read_text()
+        assert "private" not in text and tmp_path.name not in text and "a/model" in text and "b/model" in text
+    assert "from photos. Using 2 of them" in (home / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "shared"),
+    [
+        ("from /home/me/val, and /mnt/x/", "from val, and x/"),
+        ("collage:from=/home/me/cifar,size=1/2", "collage:from=cifar,size=1/2"),
+        (r"in C:\Users\me\val and \\host\me\train", "in val and train"),
+        ("hf-hub:owner/name runs/a https://example.org/a/b 1 / 2", None),
+    ],
+)
+def test_only_the_folders_of_absolute_paths_are_cut(text, shared):
+    assert without_folders(text) == (shared or text)
+
+
+def test_a_record_keeps_the_meaning_of_a_name_that_is_now_also_a_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("agent", "ppo"):
+        shutil.copytree(ROOT / "tests/formats/1/agent", name)
+    record = json.loads((ROOT / "tests/formats/1/run.json").read_text())
+    record["settings"]["policies"] = "agent,ppo"
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    meant = evaluate("needle", policies="./agent,builtin:ppo", budgets=16, limit=20).rows
+    repeated = [(row["policy"], row["score"]) for row in evaluate(repeat="run.json").rows]
+    assert repeated == [("agent", meant[0]["score"]), ("ppo", 100)] and meant[0]["score"] < 100
 
 
 def test_a_judge_scores_the_same_boxes(command, tmp_path):

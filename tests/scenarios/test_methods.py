@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from ave_agents import Planner, Policy
-from ave_env import AVEError, Belief, Layout, ObserverSpec
+from ave_env import AVEError, Belief, Layout, ObserverSpec, Task
 from ave_env.support import fresh_copy
 from ave_scenarios import evaluate
 from blobs import Blobs, ColourMapper
@@ -58,6 +58,14 @@ def test_a_method_has_one_row_with_its_own_observer_and_pairs_with_every_other(f
         assert row["difference"] == pytest.approx(scores[row["model"]] - scores[row["baseline_model"]])
         assert not row["same_layouts"]
     assert "minus ours" in str(results) and f"{scores['other'] - 100:+.1f} (" in str(results)
+
+
+def test_where_the_default_observer_does_not_suit_the_others_play_with_the_methods(folders, monkeypatch):
+    monkeypatch.setattr(Task, "default_model", lambda *_: "needle-vit")
+    results = evaluate(folders, policies=["grid", Whole(MeanColour())], budgets={"grid": 4, "Whole": [1, 2]})
+    assert [(row["model"], row["budget"]) for row in results.rows] == [("mean-colour", n) for n in (4, 1, 2)]
+    with pytest.raises(AVEError, match="with --model"):
+        evaluate(folders, policies=["grid", Whole(MeanColour()), Whole(MeanColour())])
 
 
 def test_the_seeds_of_a_method_each_play_with_their_own_observer_and_no_other_loads(folders):

@@ -4,52 +4,115 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 
-class BenchmarkCase(NamedTuple):
+class Published(NamedTuple):
+    """A paper's own figure, with its own observer, on the whole of a case's data."""
+
+    name: str
+    source: str
+    score: float
+    pixels: float | None = None
+
+
+class Case(NamedTuple):
     data: str
-    """The flag that gives its path, or else the name of generated scenes."""
-    scenes: int
-    """In the whole validation split."""
-    task: str
-    model: str
+    """What `open_scenes` takes. `{}` stands for the path that `flag` gives."""
+    scenes: int | None
+    """In the whole validation split. The user's own data has no such number."""
+    task: str | None
+    model: str | None
     budgets: tuple[int, ...]
-    fit: str
+    fit: str | None
     rivals: tuple[str, ...]
-    """Built-in policies, and the versioned names of shipped agents."""
-    expected: Mapping[str, tuple[float, ...]] = {}
-    """For a case that needs no data, each rival's score at each budget, in float32 on a CPU."""
+    """Built-in policies, and the versioned names of shipped agents and methods."""
+    flag: str | None = None
+    download: str | None = None
+    """The same scenes without that path, for when the case is asked for by name."""
+    rival_budgets: tuple[int, ...] | None = None
+    """The points of the rivals' curves, where they are more than `budgets`."""
+    expected: Mapping[str, Mapping[int, float]] = {}
+    """Rivals' scores by budget, as measured in float32 on a CPU."""
+    published: tuple[Published, ...] = ()
+
+
+class Suite(NamedTuple):
+    cases: dict[str, Case]
+    costs: tuple[str, ...]
+    """What it ranks by. The first also decides which rival a lead is taken over."""
+    on_curves: bool
+    """Whether a rival is read off its curve at the entrant's cost. If not, its best point for no more cost counts."""
 
 
 HEURISTICS = ("grid", "central", "edge")
 SEED = 0
 WITHDRAWN = {"v1": "its search, segmentation and EDGE scores rest on rules that have been corrected"}
 
-SUITES: dict[str, dict[str, BenchmarkCase]] = {
-    "v2": {
-        "needle": BenchmarkCase(
-            *("needle", 2000, "classify", "needle-vit-v1", (16,), "crop"),
-            rivals=(*HEURISTICS, "ppo-needle-v1"),
-            expected={"grid": (13.4,), "central": (13.4,), "edge": (16.2,), "ppo-needle-v1": (100.0,)},
+V2 = {
+    "needle": Case(
+        *("needle", 2000, "classify", "needle-vit-v1", (16,), "crop"),
+        rivals=(*HEURISTICS, "ppo-needle-v1"),
+        expected={"grid": {16: 13.4}, "central": {16: 13.4}, "edge": {16: 16.2}, "ppo-needle-v1": {16: 100.0}},
+    ),
+    "collage": Case(
+        *("collage", 64, "search", "mapper-coco-v2", (132, 196), "keep"),
+        rivals=(*HEURISTICS, "greedy"),
+        expected={
+            "grid": {132: 25.8, 196: 34.4},
+            "central": {132: 28.1, 196: 36.7},
+            "edge": {132: 43.0, 196: 58.6},
+            "greedy": {132: 50.8, 196: 66.4},
+        },
+    ),
+    "imagenet": Case(
+        *("{}", 50_000, "classify", "elastic-vit-b-v1", (16, 25, 49), "crop"),
+        rivals=(*HEURISTICS, "zoom", "ppo-elastic-vit-b-v1-crop"),
+        flag="imagenet",
+    ),
+    "imagenet-reconstruct": Case(
+        *("{}", 50_000, "reconstruct", "painter", (16, 64), "crop"),
+        rivals=(*HEURISTICS, "greedy"),
+        flag="imagenet",
+    ),
+    "coco-search": Case(
+        *("{}", 5000, "search", "mapper-coco-v2", (132, 196, 292), "squash"),
+        rivals=(*HEURISTICS, "greedy", "ppo-mapper-coco-v2"),
+        flag="coco",
+    ),
+    "coco-segment": Case(
+        *("{}", 5000, "segment", "mapper-coco-v2", (196, 294, 441), "squash"),
+        rivals=(*HEURISTICS, "greedy"),
+        flag="coco",
+    ),
+}
+
+V3 = V2 | {
+    "needle": V2["needle"]._replace(rival_budgets=(4, 8, 16, 64)),
+    "imagenet": V2["imagenet"]._replace(
+        published=(
+            Published("ElasticViT, GRID", "Pardyl et al. 2025", 40.57, 16 * 16**2),
+            Published("ElasticViT, GRID", "Pardyl et al. 2025", 58.08, 25 * 16**2),
+            Published("ElasticViT, GRID", "Pardyl et al. 2025", 73.16, 49 * 16**2),
+            Published("AdaGlimpse", "Pardyl et al. 2024", 64.04, 16 * 16**2),
+            Published("AdaGlimpse", "Pardyl et al. 2024", 70.76, 24 * 16**2),
+            Published("AdaGlimpse", "Pardyl et al. 2024", 76.96, 48 * 16**2),
+        )
+    ),
+    "coco-detect": Case(
+        *("{}", 5000, "detect", "owl-vit", (576, 1728), "keep"),
+        rivals=("grid", "tiles", "greedy"),
+        flag="coco",
+    ),
+    "vstar": Case(
+        *("{}", 191, "answer", "smolvlm", (128, 320), "keep"),
+        rivals=("grid", "central", "seek"),
+        flag="vstar",
+        published=(
+            Published("Qwen2.5-VL-7B", "Lai et al. 2025", 75.5),
+            Published("Mini-o3", "Lai et al. 2025", 88.2),
         ),
-        "collage": BenchmarkCase(
-            *("collage", 64, "search", "mapper-coco-v2", (132, 196), "keep"),
-            rivals=(*HEURISTICS, "greedy"),
-            expected={"grid": (25.8, 34.4), "central": (28.1, 36.7), "edge": (43.0, 58.6), "greedy": (50.8, 66.4)},
-        ),
-        "imagenet": BenchmarkCase(
-            *("imagenet", 50_000, "classify", "elastic-vit-b-v1", (16, 25, 49), "crop"),
-            rivals=(*HEURISTICS, "zoom", "ppo-elastic-vit-b-v1-crop"),
-        ),
-        "imagenet-reconstruct": BenchmarkCase(
-            *("imagenet", 50_000, "reconstruct", "painter", (16, 64), "crop"),
-            rivals=(*HEURISTICS, "greedy"),
-        ),
-        "coco-search": BenchmarkCase(
-            *("coco", 5000, "search", "mapper-coco-v2", (132, 196, 292), "squash"),
-            rivals=(*HEURISTICS, "greedy", "ppo-mapper-coco-v2"),
-        ),
-        "coco-segment": BenchmarkCase(
-            *("coco", 5000, "segment", "mapper-coco-v2", (196, 294, 441), "squash"),
-            rivals=(*HEURISTICS, "greedy"),
-        ),
-    }
+    ),
+}
+
+SUITES = {
+    "v2": Suite(V2, ("tokens", "gflops"), on_curves=False),
+    "v3": Suite(V3, ("pixels", "gflops"), on_curves=True),
 }

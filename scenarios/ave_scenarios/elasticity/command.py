@@ -86,6 +86,7 @@ def _fed(model: Any, runner: Runner) -> Any:
 
 def _trained(experiment: str, settings: Settings, runner: Runner) -> dict[str, Setup]:
     """The models that an experiment trains for itself, by their labels."""
+    from ave_scenarios.train_model import held_out_scores
     from elastic_model.training import PRESETS, Recipe, train_model
 
     require_choice("recipe", settings.recipe, PRESETS)
@@ -102,7 +103,7 @@ def _trained(experiment: str, settings: Settings, runner: Runner) -> dict[str, S
         print(f"Training with {each.elastic_share:.0%} elastic batches and PatchMix α = {each.patchmix:g}")
         # The folder is named by what varies, so that the two experiments share their common model.
         folder = settings.out / "models" / f"share-{each.elastic_share:g}-patchmix-{each.patchmix:g}"
-        setups[label] = runner.setup(train_model(replace(each, out=folder), source))
+        setups[label] = runner.setup(train_model(replace(each, out=folder), source, held_out_scores))
     return setups
 
 

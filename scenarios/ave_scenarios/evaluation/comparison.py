@@ -38,7 +38,8 @@ def evaluate(data: Any = None, *, share: bool = False, **settings: Any) -> Resul
     Where a flag takes several values, pass a list. `data` and `tune_on` may be anything that `open_scenes` takes,
     `model` and `judge` observers, `task` a `Task`, and `policies` policies, their classes, or a dict of them by name.
     A list in place of one policy is the seeds of one method. A policy with a `model` plays with that observer. For the
-    rest, `model=None` is the observer that the stored agents name, or else the task's default.
+    rest, `model=None` is the observer that the stored agents name, or else the task's default. `budgets` may be
+    a dict by the policies' names, for methods whose tokens differ in size.
 
     Nothing is written unless `out` is given. With it, a run that was cut off resumes.
 
@@ -60,13 +61,13 @@ def evaluate(data: Any = None, *, share: bool = False, **settings: Any) -> Resul
         return compare(comparison)
 
 
-def compare(settings: Comparison, progress: Path | None = None) -> Results:
+def compare(settings: Comparison, progress: Path | None = None, with_usual_policies: bool = False) -> Results:
     """The caller holds the lock on `settings.out`. Finished batches are kept there, or else under `progress`."""
     require_count("--columns", 1 if settings.columns is None else settings.columns, high=2)
     out = None if settings.out is None else Path(settings.out)
     runner = _runner(settings, out or progress)
     tune_on = _tuning_scenes(settings, runner.source)
-    entries = entries_of(settings, runner.source, runner.setup, tune_on)
+    entries = entries_of(settings, runner.source, runner.setup, tune_on, with_usual_policies)
     setups = list(dict.fromkeys(entry.scorer for entry in entries))
     _refuse_what_would_fail(settings, runner, entries)
 

@@ -9,7 +9,7 @@ from ave_agents.roster import Roster, usual_policies
 from ave_agents.tuning import Tuning
 from ave_env.episodes import Setup, usual_budgets
 from ave_env.scenes import SceneSource
-from ave_env.support import AVEError, as_instance, fresh_copy, weights_hash, without_code_from
+from ave_env.support import BUILT_IN, AVEError, as_instance, fresh_copy, require_choice, weights_hash, without_code_from
 from ave_env.tasks import resolve_task
 from ave_scenarios.evaluation.settings import Comparison, budget_list, listed
 
@@ -71,19 +71,20 @@ class UnsuitedModelError(AVEError):
 
 
 def entries_of(
-    settings: Comparison, source: SceneSource, open_setup: Opener, tune_on: SceneSource | None
+    settings: Comparison, source: SceneSource, open_setup: Opener, tune_on: SceneSource | None, with_usual: bool
 ) -> list[Entry]:
     """In the order of the rows: each shared observer's, and then its judge's.
 
     A method plays once, with its own observer, and stands among the first shared observer's rows.
+    The usual policies play if none are given, and `with_usual` before those that are.
     """
-    budgets = None if settings.budgets is None else budget_list(settings.budgets)
+    budgets_by_name, budgets = _budgets(settings.budgets)
     roster = Roster()
     setup_of = _once_each(open_setup)
     given = {} if settings.policies is None else _by_name(settings.policies, settings.names)
     methods = {name: own for name, seeds in given.items() if (own := _own_setups(name, seeds, roster, setup_of))}
     method_setups = [setup for own in methods.values() for setup in own.values()]
-    if given and len(methods) == len(given):
+    if given and len(methods) == len(given) and not with_usual:
         shared = method_setups[:1]
     elif settings.model is None:
         shared = [_default_setup(settings, source, given, roster, setup_of, method_setups)]
@@ -100,7 +101,12 @@ def entries_of(
     entries: list[Entry] = []
     for setup in shared:
         rows = []
-        for name, seeds in (given or _by_name(usual_policies(setup), settings.names)).items():
+        players = given
+        if with_usual or not given:
+            players = _by_name({name: BUILT_IN + name for name in usual_policies(setup)}, settings.names) | given
+        for name in budgets_by_name:
+            require_choice("policy in budgets", name, players)
+        for name, seeds in players.items():
             if name in methods and setup is not shared[0]:
                 continue
             for seed, policy in seeds.items():
@@ -109,13 +115,20 @@ def entries_of(
                 # Each has a copy, so that no policy gains by what it remembers of the same scenes in another row.
                 rows += [
                     Entry(name, fresh_copy(each, [own.observer, seen_by(each)]), budget, own, run, name in methods)
-                    for budget in budgets
+                    for budget in budgets_by_name.get(name, budgets)
                     for run, each in runs.items()
                 ]
         entries += rows
         if judge:
             entries += [entry._replace(judge=judge) for entry in rows]
     return entries
+
+
+def _budgets(given: Any) -> tuple[dict[str, list[int]], list[int]]:
+    """Those of particular policies, by their names, and those of the rest. Either may be empty."""
+    if isinstance(given, Mapping):
+        return {name: budget_list(own) for name, own in given.items()}, []
+    return {}, [] if given is None else budget_list(given)
 
 
 def _once_each(open_setup: Opener) -> Opener:

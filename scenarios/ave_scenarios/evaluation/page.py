@@ -17,7 +17,7 @@ from PIL import Image
 from ave_scenarios.evaluation.episodes import at_one_budget, close_up, most_disputed, most_typical, replay, step_count
 from ave_scenarios.evaluation.scores import Scored
 from ave_scenarios.evaluation.tables import budget_in_words, finding
-from ave_scenarios.reporting import MOST_BOLD, SIZE, Bold, Table, without_folders
+from ave_scenarios.reporting import MOST_BOLD, SIZE, Bold, Table, shareable, without_folders
 
 MOST_FRAMES = 13
 LARGEST_TARGET = 0.2
@@ -91,7 +91,7 @@ def page(
     places, differing = most_disputed(shown)
     return _template("page.html").render(
         finding=finding(scores),
-        overview=tables_as_html(overviews[:1], [without_folders(note) for note in notes]),
+        overview=tables_as_html(overviews[:1], shareable(notes)),
         groups=tables_as_html(overviews[1:]),
         details=tables_as_html(details),
         plots={name: _svg(figure) for name, figure in figures.items() if name != "gallery"},
@@ -102,5 +102,5 @@ def page(
         count=shown[0].count,
         most_frames=MOST_FRAMES,
         most_bold=MOST_BOLD,
-        record=without_folders(json.dumps(record, indent=2, ensure_ascii=False, default=str)),
+        record=json.dumps(shareable(record), indent=2, ensure_ascii=False, default=str),
     )

@@ -60,7 +60,7 @@ def summary(scores: Sequence[Scored], metric: str) -> list[Row]:
 def _lead_in_words(scored: Scored, baseline: Scored | None, metric: str) -> tuple[str, str]:
     """The difference and its p."""
     if baseline is None:
-        return "other episodes", ""
+        return "not paired", ""
     if baseline is scored:
         return "", ""
     difference, p = scored.minus(baseline, metric)
@@ -93,16 +93,18 @@ def counted(count: int, noun: str) -> str:
 def by_budget(scores: Sequence[Scored], metric: str) -> list[Row]:
     """For a paper: a row for each policy and a column for each budget, with each model's best unprivileged in bold."""
     several = len({scored.model_label for scored in scores}) > 1
+    headings = {budget: budget_in_words(budget, scores) for budget in sorted({each.entry.budget for each in scores})}
     rows = []
     for curve in series(scores):
         row: Row = {"model": curve[0].model_label} if several else {}
         row["policy"] = series_label(curve)
+        row |= dict.fromkeys(headings.values(), "")
         for scored in curve:
             rivals = [each for each in _rivals(scored, scores) if each.fair and _compete(each, scored)]
             estimate = scored.estimate(metric)
             best = max((each.estimate(metric).value for each in rivals), default=math.nan)
             is_best = scored.fair and f"{estimate.value:.1f}" == f"{best:.1f}"
-            row[budget_in_words(scored.entry.budget, scores)] = (Bold if is_best else str)(with_interval(estimate))
+            row[headings[scored.entry.budget]] = (Bold if is_best else str)(with_interval(estimate))
         rows.append(row)
     return rows
 

@@ -15,7 +15,6 @@ from ave_scenarios.reporting.pictures import (
 )
 from ave_scenarios.reporting.plots import (
     COLUMN_INCHES,
-    COSTS,
     MARKERS,
     PUBLISHED,
     Curve,
@@ -45,8 +44,10 @@ from ave_scenarios.reporting.tables import (
     as_markdown,
     as_text,
     cost_in_words,
+    latex_text,
     marked,
     printable,
+    shareable,
     short_names,
     with_interval,
     without_folders,
@@ -58,7 +59,6 @@ with_bare_wall = with_collage_v1_defaults
 __all__ = [
     "ANSWER",
     "COLUMN_INCHES",
-    "COSTS",
     "MARKERS",
     "MOST_BOLD",
     "PUBLISHED",
@@ -80,6 +80,7 @@ __all__ = [
     "draw_curves",
     "for_print",
     "key",
+    "latex_text",
     "marked",
     "new_figure",
     "outline",
@@ -91,6 +92,7 @@ __all__ = [
     "run_record",
     "scene_pixels",
     "seen",
+    "shareable",
     "short_names",
     "shortened",
     "show",

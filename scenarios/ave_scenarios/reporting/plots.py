@@ -1,6 +1,7 @@
 """The look of every figure: colours that colour-blind readers can tell apart, and a marker for each too."""
 
 import io
+import math
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -108,6 +109,7 @@ def colour(index: int) -> str:
 
 def draw_curves(axes: Any, curves: Sequence[Curve], x_label: str, y_label: str) -> None:
     """A curve with no points keeps its place in the legend."""
+    with_intervals = [curve for curve in curves if any(not math.isnan(low) for _, low, _ in curve.estimates)]
     for index, curve in enumerate(curves):
         points = sorted((x, *estimate) for x, estimate in zip(curve.x, curve.estimates, strict=True))
         # Markers are hollow, and intervals are moved a little apart, so that all of them show where curves tie.
@@ -121,7 +123,10 @@ def draw_curves(axes: Any, curves: Sequence[Curve], x_label: str, y_label: str) 
             **curve.style,
         }
         axes.plot([x for x, *_ in points], [value for _, value, *_ in points], **style)
-        nudge = (index - (len(curves) - 1) / 2) * min(DODGE, WIDEST_DODGE / len(curves))
+        if curve not in with_intervals:
+            continue
+        place = next(place for place, other in enumerate(with_intervals) if other is curve)
+        nudge = (place - (len(with_intervals) - 1) / 2) * min(DODGE, WIDEST_DODGE / len(with_intervals))
         nudged = offset_copy(axes.transData, axes.figure, x=nudge, units="points")
         bars = [[(x, low), (x, high)] for x, _, low, high in points]
         axes.update_datalim([end for bar in bars for end in bar])

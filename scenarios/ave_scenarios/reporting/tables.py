@@ -4,7 +4,7 @@ import csv
 import math
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple, TextIO
 
@@ -28,6 +28,7 @@ SEPARATORS = re.compile(r"""[\\/]+(?=[^\s\\/'",])""")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$"}
+LATEX |= {"×": r"$\times$", "…": r"\ldots{}"}
 LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 
@@ -64,6 +65,17 @@ def without_folders(text: str, kept: int = 0) -> str:
     return text
 
 
+def shareable(value: Any) -> Any:
+    """A record `without_folders` in any of its texts, and with None for NaN, which JSON lacks."""
+    if isinstance(value, Mapping):
+        return {shareable(name): shareable(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [shareable(each) for each in value]
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return without_folders(value) if isinstance(value, str) else value
+
+
 def short_names(names: Iterable[str]) -> dict[str, str]:
     """Each name `without_folders`, but with as many as it takes to tell them apart."""
     distinct = set(names)
@@ -94,7 +106,8 @@ def as_markdown(rows: Sequence[Row], caption: str) -> str:
     return f"{_markdown(printable(without_folders(caption)))}\n\n{_formatted(rows, 'github', _markdown)}"
 
 
-def _latex(text: str) -> str:
+def latex_text(text: str) -> str:
+    text = printable(without_folders(text))
     signs = {"-": "$-$"} if FIGURES.fullmatch(text) else {}
     return "".join((LATEX | signs).get(character, character) for character in text)
 
@@ -102,8 +115,8 @@ def _latex(text: str) -> str:
 def as_latex(rows: Sequence[Row], caption: str) -> str:
     """A bare tabular, to \\input into a table of one's own. The caption is a comment above it."""
     sides = ["right" if all(FIGURES.fullmatch(str(row[name])) for row in rows) else "left" for name in rows[0]]
-    table = _formatted(rows, "latex_raw", _latex, r"\textbf{{{}}}", colalign=sides)
-    return f"% {_latex(printable(without_folders(caption)))}\n{table}"
+    table = _formatted(rows, "latex_raw", latex_text, r"\textbf{{{}}}", colalign=sides)
+    return f"% {latex_text(caption)}\n{table}"
 
 
 def marked(name: str, marks: str) -> str:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ave_env.support import parse_settings, split_list
+from ave_env.support import BUILT_IN, parse_settings, split_list
 
 COLLAGE_V1_DEFAULTS = {"target": 1 / 12, "distractors": 2, "sheets": 0}
 """The settings of a plain `collage` in format 1 of runs and trajectories, and formats 1 and 2 of episodes."""
@@ -35,8 +35,9 @@ def upgraded_run(record: dict[str, Any], file: Path) -> dict[str, Any]:
         settings = with_collage_v1_defaults(settings)
     if settings.get("model") is None and "model mapper-coco" in record.get("fingerprints", {}):
         settings = settings | {"model": "mapper-coco"}  # It was then the default of search and segmentation.
-    if record.get("command") == "compare" and "seen_scenes" not in record:
-        settings = _with_agent_as_a_folder(settings)
+    if record.get("command") == "compare" and isinstance(settings.get("policies"), str):
+        # No policy was built in under the name `agent` until runs counted their seen scenes.
+        settings = _with_policies_as_meant(settings, agent_is_built_in="seen_scenes" in record)
     return record | {"settings": settings}
 
 
@@ -46,12 +47,20 @@ def _files_beside(file: Path, command: str) -> list[str]:
     return [entry.name for entry in own if written.fullmatch(entry.name)]
 
 
-def _with_agent_as_a_folder(settings: dict[str, Any]) -> dict[str, Any]:
-    """Before runs counted their seen scenes, no policy was built in under that name. The rows keep their names."""
-    if not isinstance(policies := settings.get("policies"), str):
+def _with_policies_as_meant(settings: dict[str, Any], agent_is_built_in: bool) -> dict[str, Any]:
+    """A bare word that is now both a built-in policy and a path says which it was. The rows keep their names."""
+    from ave_agents.roster import RESERVED
+
+    def as_meant(match: re.Match[str]) -> str:
+        before, word = match.groups()
+        if word.lower() == "agent" and not agent_is_built_in:
+            return f"{before}./{word}"
+        return before + BUILT_IN + word if word.lower() in RESERVED and Path(word).exists() else match[0]
+
+    policies = re.sub(r"((?:^|,|shuffled:)\s*)([\w-]+)(?=\s*(?:,|@|$))", as_meant, settings["policies"])
+    if policies == settings["policies"]:
         return settings
-    paths = re.sub(r"(^|,|shuffled:)(\s*)(agent)(?=\s*(,|@|$))", r"\1\2./\3", policies, flags=re.IGNORECASE)
-    return settings if paths == policies else settings | {"policies": paths, "names": settings.get("names") or policies}
+    return settings | {"policies": policies, "names": settings.get("names") or settings["policies"]}
 
 
 def with_collage_v1_defaults(settings: dict[str, Any]) -> dict[str, Any]:
@@ -81,5 +90,5 @@ def upgraded_row(row: dict[str, str], record: dict[str, Any]) -> dict[str, str]:
         row["precision"]: row["precision"] in ("int8", "bfloat16"),
         "past the zoom limit": any(row["policy"] in names.split(", ") for names in too_close),
     }
-    missing = {"marks": ", ".join(mark for mark, holds in marks.items() if holds), "pixels": ""}
-    return missing | {"fit": record["settings"].get("fit") or ""} | row
+    shown = ", ".join(mark for mark, holds in marks.items() if holds)
+    return {"marks": shown, "fit": record["settings"].get("fit") or ""} | row
