@@ -5,12 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ave_scenarios.evaluation import Results, evaluate
-    from ave_scenarios.finding import Found, find
+    from ave_scenarios.finding import Detection, Found, find
 
 __version__ = "0.1.0"
-__all__ = ["Found", "Results", "evaluate", "find"]
+__all__ = ["Detection", "Found", "Results", "evaluate", "find"]
 
-_LAZY = {"Results": "evaluation", "evaluate": "evaluation", "Found": "finding", "find": "finding"}
+_LAZY = {
+    "Results": "evaluation",
+    "evaluate": "evaluation",
+    "Detection": "finding",
+    "Found": "finding",
+    "find": "finding",
+}
 
 
 def __getattr__(name: str) -> Any:
