@@ -38,6 +38,12 @@ class Seen:
     def read(cls, folder: Path) -> "Seen":
         """What `write` left beside a model, an agent or a tuning; else the data that a record there names."""
         folder = folder.parent if folder.is_file() else folder
+        # A method of an earlier release has an empty list. The lists that its run kept for resuming are whole.
+        of_the_run = [folder / "scenes" / part for part in ("fitted", "held-out") if (folder / "method.json").exists()]
+        return reduce(cls.__or__, map(cls._read_one, [folder, *of_the_run]))
+
+    @classmethod
+    def _read_one(cls, folder: Path) -> "Seen":
         if not (file := folder / FILE).is_file():
             firsts = np.array([first_place(each) for each in recorded_fingerprints(folder)], np.int64)
             return cls(_merged(firsts, firsts + ANY_INDEX))

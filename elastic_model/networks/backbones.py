@@ -66,7 +66,7 @@ class TokensToToken(nn.Module):
 class T2TViT(ElasticViT):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        self.embed = TokensToToken(config.patch_size, config.width)  # type: ignore[assignment]
+        self.embed = TokensToToken(config.patch_size, config.width)
 
     def embed_pixels(self, patches: Tensor) -> Tensor:
         return self.embed(as_images(patches.unflatten(0, (-1, self.config.native_grid**2)), self.config)).flatten(0, 1)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ave_env.support import AVEError, atomic, read_json, write_json
 
-FORMATS = {"model": 2, "agent": 3, "checkpoint": 1, "mapper": 2}
+FORMATS = {"model": 2, "agent": 4, "checkpoint": 1, "mapper": 2}
 
 
 class Bundle(NamedTuple):

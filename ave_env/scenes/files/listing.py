@@ -155,7 +155,8 @@ class ReadSummary:
     def lines(self, source: SceneSource, form: str, place: Path, unlabelled: bool) -> tuple[str, ...]:
         unused = self._unused()
         if not unlabelled:
-            self.pass_over(list(filter(may_be_labels, unused)), "not read as labels; --labels FILE reads a table")
+            labels = [path for path in unused if may_be_labels(path)]
+            self.pass_over(labels, "not read as labels; --labels FILE reads a table")
         others = [path for path in unused if not may_be_labels(path)]
         outside = {path for path in others if is_image(path.name) or path.is_dir()}
         self.pass_over([path for path in others if path not in outside], "not in a format that AVE reads")

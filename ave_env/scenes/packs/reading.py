@@ -115,7 +115,7 @@ class PackedScenes(SceneSource):
         signed = {key: value for key, value in record.items() if key != "checksum"}
         if (record["format"] != 1 or "checksums" in record) and record.get("checksum") != digest(signed):
             raise AVEError(f"{folder / RECORD} has changed since it was written. Delete {folder}, and pack it again.")
-        self.record = {"checksums": [None] * len(record["counts"])} | record
+        self.record: dict[str, Any] = {"checksums": [None] * len(record["counts"])} | record
         self.folder = folder.absolute()
         self.starts = np.cumsum([0, *record["counts"]])
         self.labelled = record["labelled"]

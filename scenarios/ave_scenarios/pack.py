@@ -1,4 +1,4 @@
-"""Flags and scenes for `ave_env.scenes.pack`."""
+"""`ave pack`: flags and scenes for `ave_env.scenes.pack`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Literal
 
 from ave_env.episodes import MAX_SCENE_SIZE
 from ave_env.scenes import pack
-from ave_env.support import AVEError, require_choice, require_count
+from ave_env.support import AVEError, path_name, require_choice, require_count
 from ave_scenarios.flags import DataFlags
 
 USUAL_SIZE = 448
@@ -38,4 +38,4 @@ def run(settings: Settings) -> None:
     for message in skipped:
         print(f"Skipped: {message}")
     count = len(source) - len(skipped)
-    print(f"Packed {count:,} scene{'s' * (count != 1)}. Use the pack with --data {settings.out}")
+    print(f"Packed {count:,} scene{'s' * (count != 1)}. Use the pack with --data {path_name(settings.out)}")
