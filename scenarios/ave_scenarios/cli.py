@@ -16,7 +16,7 @@ from ave_scenarios.interrupting import watch_for_ctrl_c
 
 GROUPS = {
     "Explore": {
-        "find": "Look for something in pictures, by words",
+        "find": "Find every match in pictures, by words or with any detector",
         "view": "Explore scenes in a window, or record a policy",
     },
     "Score policies": {
@@ -42,7 +42,7 @@ GROUPS = {
     },
 }
 COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
-SINGLE_PROCESS = ("find", "view", "frontier", "inspect", "pack", "bench")
+SINGLE_PROCESS = ("view", "frontier", "inspect", "pack", "bench")
 FIRST_STEPS = """Start with one of these. Each command has its own --help.
   ave compare --data collage                 greedy, an agent and the heuristics search generated scenes
   ave compare --data path/to/imagenet/val --model elastic-vit-b-x4    the most accurate classifier
