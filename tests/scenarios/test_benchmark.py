@@ -83,11 +83,11 @@ def test_a_method_scores_as_it_does_in_a_comparison(suite, small, tmp_path):
 
 
 def test_a_rank_is_among_rivals_that_cost_no_more_and_cannot_be_bought():
-    curves = {"cheap": [(4, 30)], "dear": [(64, 99)], "steep": [(4, 10), (16, 70)]}
+    curves = {"cheap": [(4, 30)], "costly": [(64, 99)], "steep": [(4, 10), (16, 70)]}
     assert rank(50, 16, curves, on_curves=False) == rank(50, 16, curves, on_curves=True) == "2 of 3, behind steep"
     assert rank(50, 15, curves, on_curves=False) == "1 of 3"
     assert rank(50, 15, curves, on_curves=True) == "2 of 3, behind steep", "a token short of a rival's point"
-    assert rank(100, 64 * 49, curves, on_curves=True) == "unranked: 49× the dearest rival"
+    assert rank(100, 64 * 49, curves, on_curves=True) == "unranked: 49× the costliest rival"
     assert rank(100, None, curves, on_curves=True) == ""
 
 

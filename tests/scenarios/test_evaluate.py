@@ -14,7 +14,7 @@ from ave_env import AVEError, Layout, Needle
 from ave_env.geometry.boxes import centred, split
 from ave_env.geometry.layouts import central_layout
 from ave_env.scenes.opening import open_scenes
-from ave_scenarios import evaluate
+from ave_scenarios import Results, evaluate
 from blobs import Blobs, ColourMapper
 from helpers import ROOT, ave, read_csv
 
@@ -55,6 +55,8 @@ def test_it_prints_and_writes_nothing_and_its_files_are_the_commands(tmp_path, m
     assert not list(tmp_path.iterdir())
     results.write("library")
     assert not capsys.readouterr().out and dict(matplotlib.rcParams) == style
+    assert results.figures["accuracy"]._repr_png_().startswith(b"\x89PNG")
+    monkeypatch.setattr(Results, "figures", {})
     assert (
         ave(
             "compare",
@@ -75,7 +77,6 @@ def test_it_prints_and_writes_nothing_and_its_files_are_the_commands(tmp_path, m
         assert (stored := read_csv(tmp_path / f"library/{name}.csv")) == read_csv(tmp_path / f"command/{name}.csv")
         assert [list(row) for row in rows] == [list(row) for row in stored]
     assert str(results) in capsys.readouterr().out and results._repr_html_().count("<tr>") == 5
-    assert results.figures["accuracy"]._repr_png_().startswith(b"\x89PNG")
     assert evaluate(repeat="library").rows == results.rows
 
 
@@ -143,7 +144,7 @@ def test_a_record_imports_nothing_wherever_the_name_stands(setting, tmp_path, mo
 
 
 @pytest.mark.parametrize("task", ["search", "segment", "reconstruct"])
-def test_every_policy_plays_every_task_and_the_report_is_drawn(task, tmp_path):
+def test_every_policy_plays_every_task_and_the_report_is_drawn(task, tmp_path, monkeypatch):
     policies = ["grid", "central", "edge", "edge:glimpses=true", "greedy", "fixed", "zoom", "shuffled:greedy", "oracle"]
     model = None if task == "reconstruct" else ColourMapper()
     run = {"task": task, "model": model, "budgets": 16, "tune_on": Blobs(3), "tune_on_all": True, "batch": 4}
@@ -151,10 +152,10 @@ def test_every_policy_plays_every_task_and_the_report_is_drawn(task, tmp_path):
     scores = {row["policy"]: row["score"] for row in results.rows}
     assert list(scores) == policies and scores["oracle"] > scores["shuffled:greedy"]
     run["out"] = tmp_path
-    assert (
-        evaluate(Blobs(6), policies="greedy,grid", **run).rows == evaluate(Blobs(6), policies="greedy,grid", **run).rows
-    )
+    drawn = evaluate(Blobs(6), policies="greedy,grid", **run)
     assert (tmp_path / "groups.csv").exists() == (task == "search") and (tmp_path / "gallery.png").exists()
+    monkeypatch.setattr(Results, "_write", lambda *_: None)
+    assert evaluate(Blobs(6), policies="greedy,grid", **run).rows == drawn.rows
 
 
 def test_greedy_finds_what_a_grid_and_its_own_shuffled_boxes_miss():

@@ -19,7 +19,7 @@ from ave_scenarios.evaluation import results
 from ave_scenarios.reporting import Report
 from helpers import ave
 
-COMPARE = ("compare", "--data", "needle", "--limit", 6, "--budgets", 16, "--policies", "grid")
+COMPARE = ("compare", "--data", "needle", "--limit", 2, "--budgets", 16, "--policies", "grid")
 
 
 def files(folder):
@@ -46,6 +46,7 @@ def test_another_comparison_moves_the_first_aside_and_the_same_one_does_not(tmp_
     assert files(tmp_path) == first
 
     (tmp_path / "notes.txt").write_text("mine")
+    monkeypatch.setattr(results.Results, "figures", {})
     assert ave(*COMPARE, "--seed", 1, "--out", tmp_path) == 0
     assert str(tmp_path / "earlier-1") in capsys.readouterr().err
     assert files(tmp_path / "earlier-1") == first

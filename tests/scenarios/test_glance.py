@@ -14,7 +14,7 @@ class Coarse(Planner):
         return Layout.repeat(unit_grid(1), briefing.count)
 
 
-def test_the_page_opens_with_how_sharply_each_policy_saw_a_small_target(tmp_path):
+def test_the_page_opens_with_how_sharply_each_policy_saw_a_small_target(tmp_path, without_figures):
     for side, across in ((8, ["0", "4"]), (16, [])):  # 16 patches of 2 px put 4 px across an eighth of the scene.
         settings = {"task": "search", "model": ColourMapper(), "budgets": 256, "out": tmp_path}
         evaluate(Blobs(20, side), policies=[Coarse, "grid"], **settings)

@@ -24,7 +24,7 @@ from ave_scenarios.reporting import (
 TRACKS = "On the fixed track, a policy plays with the case's observer; on the open one, a method brings its own."
 RANKS = "A rank counts the policy and each unprivileged rival that can play for no more cost."
 FARTHEST = 2
-"""An entrant that costs over this many times the dearest rival has nothing to be ranked against."""
+"""An entrant that costs over this many times the costliest rival has nothing to be ranked against."""
 TOLERANCE = 2.0
 """In points. Processors round differently, which can turn an episode or two."""
 UNITS = {"tokens": "tokens", "pixels": "pixels", "gflops": "GFLOPs"}
@@ -81,9 +81,13 @@ def rank(score: float, cost: float | None, curves: Mapping[str, Sequence[Point]]
     """With the rivals that are ahead. It is blank if the costs aren't known."""
     if cost is None or not curves:
         return ""
-    dearest = max(spent for points in curves.values() for spent, _ in points)
-    if on_curves and cost > FARTHEST * dearest:
-        return f"unranked: {cost / dearest:.0f}× the dearest rival" if dearest else "unranked: the rivals cost nothing"
+    costliest = max(spent for points in curves.values() for spent, _ in points)
+    if on_curves and cost > FARTHEST * costliest:
+        return (
+            f"unranked: {cost / costliest:.0f}× the costliest rival"
+            if costliest
+            else "unranked: the rivals cost nothing"
+        )
     rivals = scores_at(cost, curves, on_curves)
     ahead = [name for name, value in rivals.items() if value > score]
     behind = f", behind {', '.join(ahead)}" if ahead else ""
@@ -91,20 +95,21 @@ def rank(score: float, cost: float | None, curves: Mapping[str, Sequence[Point]]
 
 
 def best_rival(own: Scored, played: Played, suite: Suite) -> Scored:
-    """The row that the entrant's lead is taken over. On curves, that rival is given at least the entrant's cost."""
+    """The row that the entrant's lead is taken over. On curves, that rival's budget covers the entrant's pixels."""
     fair = [rival for rival in played.rivals if rival.fair]
     if not suite.on_curves:
         return max((rival for rival in fair if rival.entry.budget == own.entry.budget), key=_value)
 
-    def spent(scored: Scored) -> float:
-        return scored.cost(suite.costs[0]) or 0.0
+    def allowed(scored: Scored) -> int:
+        return scored.entry.budget * scored.player.spec.patch_size**2
 
+    spent = own.cost("pixels") or 0.0
     candidates = []
     for name in dict.fromkeys(rival.entry.name for rival in fair):
         rows = [rival for rival in fair if rival.entry.name == name]
-        enough = min((spent(row) for row in rows if spent(row) >= spent(own)), default=math.inf)
-        candidates += [row for row in rows if spent(row) <= enough]
-    return max(candidates, key=lambda rival: (_value(rival), -spent(rival)))
+        enough = min((allowed(row) for row in rows if allowed(row) >= spent), default=math.inf)
+        candidates += [row for row in rows if allowed(row) <= enough]
+    return max(candidates, key=_value)
 
 
 def _value(scored: Scored) -> float:

@@ -37,7 +37,7 @@ class Case(NamedTuple):
 class Suite(NamedTuple):
     cases: dict[str, Case]
     costs: tuple[str, ...]
-    """What it ranks by. The first also decides which rival a lead is taken over."""
+    """What it ranks by."""
     on_curves: bool
     """Whether a rival is read off its curve at the entrant's cost. If not, its best point for no more cost counts."""
 
@@ -106,8 +106,8 @@ V3 = V2 | {
         rivals=("grid", "central", "seek"),
         flag="vstar",
         published=(
-            Published("Qwen2.5-VL-7B", "Lai et al. 2025", 75.5),
-            Published("Mini-o3", "Lai et al. 2025", 88.2),
+            Published("Qwen2.5-VL-7B", "the Mini-o3 paper", 75.5),
+            Published("Mini-o3", "the Mini-o3 paper", 88.2),
         ),
     ),
 }

@@ -44,6 +44,7 @@ def _gap(column: str, outcome: Scored, other: Scored) -> dict[str, float]:
 
 @styled
 def write_experiment(report: Report, name: str, conditions: list[Condition], scores: Scores) -> None:
+    """The CSV has paired differences from the first model, and from the sweep's first point."""
     baseline = next(iter(scores.values()))
     rows = []
     table = []

@@ -29,7 +29,10 @@ class Condition(NamedTuple):
 
 
 def perturbed(perturbation: Perturbation, seed: int = 0) -> tuple[str, Draw]:
-    """A condition's key and draw: the native grid under E_miss ∘ E_pos ∘ E_scale."""
+    """A condition's key and draw: the native grid under E_miss ∘ E_pos ∘ E_scale.
+
+    Scaling keeps a patch's top-left corner, and a box that would leave the scene slides back in.
+    """
 
     def draw(native: int, rng: np.random.Generator) -> np.ndarray:
         boxes, mask = perturbation(

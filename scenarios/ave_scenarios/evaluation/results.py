@@ -53,7 +53,16 @@ class Results:
 
     @cached_property
     def rows(self) -> list[Row]:
-        """results.csv: a row for each model, policy and budget."""
+        """results.csv: a row for each `model`, `policy` and `budget`.
+
+        Its costs are the mean `tokens`, `pixels` and `gflops`, with None for one that can't be known. `score` is the
+        task's `metric` over `n` episodes, from `ci_low` to `ci_high`, which are NaN with fewer than five images. Any
+        further metric has the columns NAME, NAME_low and NAME_high. The rest say how it was played: `privileged`,
+        `glimpse_grid`, `resampling`, `precision`, `played_with`, `fit`, `seen` and `marks`.
+
+        GFLOPs count a multiply-add as two. They leave out cutting the patches, EDGE's edge detection, and the pass
+        over a whole unlabelled scene that stands in for its label.
+        """
         return [scored.row() for scored in self._scores]
 
     @cached_property
@@ -63,7 +72,10 @@ class Results:
 
     @cached_property
     def differences(self) -> list[Row]:
-        """differences.csv: every pair of rows that played the same episodes at one budget, for each `metric`."""
+        """differences.csv: every pair of rows that played the same episodes at one budget, for each `metric`.
+
+        `p` is under 0.05 just when the interval leaves out 0, and `p_holm` has Holm's correction.
+        """
         return [row for metric in self._metrics for row in tables.differences(self._scores, metric)]
 
     @cached_property
@@ -73,7 +85,7 @@ class Results:
 
     @cached_property
     def tokens_needed(self) -> list[Row]:
-        """tokens_needed.csv: what each policy needs to reach the target."""
+        """tokens_needed.csv: what each policy needs to reach the target, by straight lines between budgets."""
         return tables.tokens_needed(self._scores, self._target)
 
     @cached_property
@@ -88,7 +100,10 @@ class Results:
 
     @cached_property
     def trajectories(self) -> Any:
-        """trajectories.parquet, as a `pyarrow.Table`. It needs `trajectories=True`, and is None otherwise."""
+        """trajectories.parquet, as a `pyarrow.Table`. It needs `trajectories=True`, and is None otherwise.
+
+        A row is a `step` of an `episode`, with its patch `boxes`, the flattened `belief` after it, and the `outcome`.
+        """
         return trajectory_table(self._scores, self.record) if self._traced else None
 
     @cached_property
@@ -99,8 +114,12 @@ class Results:
 
     @cached_property
     def figures(self) -> dict[str, Figure]:
-        """Matplotlib figures: `accuracy`, the score against tokens; `gflops`, where those are known; `looks`, where
-        each policy looks; the `gallery`; and with trajectories, `steps`, the score after each glimpse."""
+        """Matplotlib figures, by their names.
+
+        `accuracy` is the score against tokens, and `gflops` against those, where they are known. `looks` shows where
+        each policy looks in the first 512 scenes, and `gallery` a few episodes. With trajectories, `steps` is the
+        score after each glimpse at the largest budget.
+        """
         scores = self._scores
         columns = self._columns
         budgets = sorted({scored.entry.budget for scored in scores})

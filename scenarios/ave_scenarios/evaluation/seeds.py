@@ -13,6 +13,13 @@ class OverSeeds:
     """The seeds' part of the variance is Tukey and McLaughlin's, for a trimmed mean; the scenes' is a bootstrap's.
 
     A bootstrap over so few seeds would give too narrow an interval, so that part is Student's t instead.
+
+    In 4,000 simulated comparisons on 200 scenes (`coverage_over_seeds` in tests/scenarios/test_statistics.py), the 95%
+    interval of a method, and that of a difference, held the truth this often, each ±0.8:
+
+        spread of the seeds, in logits   3 seeds      5 seeds      10 seeds
+        0.1                              93.7, 96.4   93.7, 95.4   95.0, 94.4
+        0.5                              92.9, 96.4   91.0, 95.9   93.6, 94.5
     """
 
     def __init__(self, resamples: np.ndarray, most: float) -> None:

@@ -39,13 +39,14 @@ class Comparison(ScoringFlags):
     policy_seed: int | None = None
     """Drives the policies and the noise, and leaves the choice of scenes to --seed. By default, it is --seed."""
     noise: str | None = None
-    """Perturb every policy's patches, as in scale=0.5:2,shake=0.3,drop=0.2."""
+    """Perturb every policy's patches, as in scale=0.5:2,shake=0.3,drop=0.2.
+    On scene i, it is an environment's noise after reset(seed=POLICY_SEED + i)."""
     trajectories: bool = False
-    """Also write each episode's glimpses with the belief after each, and the score after every glimpse."""
+    """Also write each episode's glimpses with the belief after each, up to 8 GiB, and the score after every glimpse."""
     target: float | None = None
     """Report the tokens that each policy needs for this score; by default, nine tenths of the best."""
     columns: int | None = None
-    """Size the figures for 1 or 2 columns of a paper, rather than for a screen."""
+    """Size the figures for 1 or 2 columns of a paper: 3.25 or 6.75 inches wide, with 8 pt text."""
     out: Path | None = None
 
 
