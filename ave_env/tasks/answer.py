@@ -3,10 +3,12 @@
 import math
 import zlib
 from collections.abc import Sequence
+from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ave_env.geometry import rectangle_around
 from ave_env.observers import object_array
 from ave_env.scenes import Scene, SceneSource
 from ave_env.support import BUILT_IN, AVEError
@@ -14,8 +16,9 @@ from ave_env.tasks.answer_chat import Prompt, Reply
 from ave_env.tasks.answer_scores import anls, chosen_option, exact_match
 from ave_env.tasks.depiction import Depiction
 from ave_env.tasks.statistics import Proportion, Resampled, Score, resampling_weights
-from ave_env.tasks.task import Outcomes, Task
+from ave_env.tasks.task import Outcomes, Sensed, Task
 
+USUAL_VLM = f"{BUILT_IN}smolvlm"
 NO_QUESTIONS = (
     "The task answer needs scenes with questions, and these have none. Pass --data a table with the columns image, "
     "question and answer, without --unlabelled. To ask your own question of a picture, run `ave ask`."
@@ -39,6 +42,11 @@ class Truth(NamedTuple):
         """The answer itself or, where there are options, the one that it names, which may be none."""
         return chosen_option(answer, self.options) or "" if self.options else answer
 
+    @property
+    def model_answer(self) -> str:
+        """What a model should say."""
+        return ascii_uppercase[list(self.options).index(self.answers[0])] if self.options else self.answers[0]
+
     def score(self, answer: str) -> float:
         return float(self.meant(answer) in self.answers) if self.options else anls(answer, self.answers)
 
@@ -51,7 +59,7 @@ class Answer(Task):
     default_fit = "keep"
 
     def default_model(self, source: SceneSource) -> str:
-        return f"{BUILT_IN}smolvlm"
+        return USUAL_VLM
 
     def default_budgets(self) -> Sequence[int]:
         """A model that squashes its views is usually small, and does worse with more of them."""
@@ -66,18 +74,25 @@ class Answer(Task):
             )
         kinds = {bool(each.options) for index in range(len(self.source)) for each in self.source.questions(index)}
         self.metric = "score" if len(kinds) == 2 else "accuracy" if True in kinds else "anls"
-        chooser = "self" if getattr(self.observer, "calls_tools", False) else "seek"
-        self.policies = ("grid", "central", chooser)
+        self.policies = (f"{BUILT_IN}grid", f"{BUILT_IN}central", self.chooser)
+
+    @property
+    def chooser(self) -> str:
+        """The policy that suits the model."""
+        return BUILT_IN + ("self" if getattr(self.observer, "calls_tools", False) else "seek")
 
     # One episode
 
     def goals(self, scene: Scene) -> Sequence[Prompt]:
+        return self.prompts(scene, self.seed)
+
+    def prompts(self, scene: Scene, seed: int) -> Sequence[Prompt]:
         prompts = []
         for place, question in enumerate(self.source.questions(scene.index)):
             options = list(question.options)
             if question.shuffled:  # By the scene's name, so that --limit doesn't change the order.
                 name = f"{self.source.name(scene.index)} {place}".encode(errors="backslashreplace")
-                np.random.default_rng([self.seed, zlib.crc32(name)]).shuffle(options)
+                np.random.default_rng([seed, zlib.crc32(name)]).shuffle(options)
             prompts.append(Prompt.of(question.text, options, place))
         return prompts
 
@@ -119,12 +134,19 @@ class Answer(Task):
                     "has_boxes": bool(len(own.boxes)),
                     "exact": exact_match(meant, own.answers),
                     "unanswered": not meant,
-                    "looked": _looked_at(own.boxes, reply, scene.extent),
                     "malformed": sum(turn.malformed for turn in reply.turns),
                 }
             )
         columns = {name: [row[name] for row in rows] for name in rows[0]}
         return {name: (object_array if isinstance(of[0], str) else np.array)(of) for name, of in columns.items()}
+
+    def tally_path(self, path: Sensed, truth: np.ndarray, scenes: Sequence[Scene]) -> Outcomes:
+        assert path.steps is not None
+        looked = []
+        for boxes, steps, own, scene in zip(path.boxes, path.steps, truth, scenes, strict=True):
+            views = [rectangle_around(boxes[steps == step], scene.extent) for step in np.unique(steps[steps >= 0])]
+            looked.append(_looked_at(own.boxes, np.reshape(views, (-1, 4)), scene.extent))
+        return {"looked": np.array(looked)}
 
     def metrics(self, outcomes: Outcomes) -> dict[str, Score]:
         """Percentages of the questions that they apply to, and the mean number of malformed calls."""
@@ -186,10 +208,9 @@ def _reply(belief: Reply | str) -> Reply:
     return belief if isinstance(belief, Reply) else Reply(belief)
 
 
-def _looked_at(boxes: np.ndarray, reply: Reply, extent: Sequence[float]) -> bool:
+def _looked_at(boxes: np.ndarray, views: np.ndarray, extent: Sequence[float]) -> bool:
     """Whether each box is in some close view."""
-    views = np.reshape([view.rectangle for view in reply.views if view.rectangle is not None], (-1, 1, 4))
-    views = views[views[:, 0, 2:].prod(1) < CLOSE_VIEW * math.prod(extent)]
+    views = views[views[:, 2:].prod(1) < CLOSE_VIEW * math.prod(extent), None]
     low = np.maximum(views[..., :2], boxes[:, :2])  # (views, K, 2)
     high = np.minimum(views[..., :2] + views[..., 2:], boxes[:, :2] + boxes[:, 2:])
     held = (high - low).clip(0).prod(2) >= HELD * boxes[:, 2:].prod(1)

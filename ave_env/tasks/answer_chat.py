@@ -55,12 +55,12 @@ class Reply:
 
     text: str
     native_calls: tuple[Call, ...] = ()
-    views: tuple[View, ...] = ()
-    """Those that led to it, without their pixels."""
+    turns: tuple["Turn", ...] = ()
+    """Those that came before it."""
 
     @property
     def calls(self) -> list[Call]:
-        return [*self.native_calls, *written_calls(self.text)]
+        return [*written_calls(self.text), *self.native_calls]
 
     @property
     def answer(self) -> str:
@@ -71,13 +71,8 @@ class Reply:
         """With any native calls written out."""
         return "\n".join(filter(None, [self.text, *(call.written for call in self.native_calls)]))
 
-    @property
-    def turns(self) -> list["Turn"]:
-        """The earlier ones."""
-        return [view.words for view in self.views if isinstance(view.words, Turn)]
-
     def after(self, views: Sequence[View]) -> "Reply":
-        return replace(self, views=tuple(View(view.rectangle, view.tokens, view.words) for view in views))
+        return replace(self, turns=tuple(view.words for view in views if isinstance(view.words, Turn)))
 
     def __str__(self) -> str:
         return self.answer
@@ -133,7 +128,7 @@ class Zooming:
                 rectangles.append(rectangle)
                 self.zooms += 1
         self.wasted_turns += not rectangles
-        return Turn(replace(reply, views=()), tuple(errors), self.must_answer), rectangles
+        return Turn(replace(reply, turns=()), tuple(errors), self.must_answer), rectangles
 
 
 class Chat(NamedTuple):
@@ -160,11 +155,28 @@ def chat_of(views: Sequence[View], prompt: str, native: bool = False) -> Chat:
     return Chat(messages, tool, bool(starts) and views[starts[-1]].words.last)
 
 
+def demonstrated(views: Sequence[View], extent: Sequence[float], zooms: int) -> list[View]:
+    """The views of a policy that says nothing, as though a model had called for each one after the first."""
+    tool = ZoomTool(zooms)
+    with_words = [replace(views[0], words=tool)]
+    for number, view in enumerate(views[1:], 1):
+        assert view.rectangle is not None
+        reply = Reply(tool.call_for(view.rectangle, extent, "the answer").written)
+        with_words.append(replace(view, words=Turn(reply, (None,), number == zooms)))
+    return with_words
+
+
 def message(role: str, *parts: str | View, **more: Any) -> Message:
     content = [
         {"type": "text", "text": part} if isinstance(part, str) else {"type": "image", "image": part} for part in parts
     ]
     return {"role": role, "content": content, **more}
+
+
+def results_of(turn: Turn, crops: Sequence[View]) -> list[str | View]:
+    """For each of its calls, the crop or the reason that there is none."""
+    shown = iter(crops)
+    return [f"Error: {error}" if error else next(shown, WITHHELD) for error in turn.errors]
 
 
 def turn_messages(turn: Turn, crops: Sequence[View]) -> list[Message]:
@@ -173,10 +185,8 @@ def turn_messages(turn: Turn, crops: Sequence[View]) -> list[Message]:
     if turn.reply.native_calls:
         said["tool_calls"] = list(map(_tool_call, turn.reply.native_calls))
     messages = [said]
-    shown = iter(crops)
     parts: list[str | View] = []
-    for call, error in zip(turn.reply.calls, turn.errors, strict=True):
-        result = f"Error: {error}" if error else next(shown, WITHHELD)
+    for call, result in zip(turn.reply.calls, results_of(turn, crops), strict=True):
         if call.id is None:
             parts += ["<tool_response>\n", result, "\n</tool_response>\n"]
         elif isinstance(result, View):

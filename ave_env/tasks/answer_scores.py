@@ -12,9 +12,9 @@ ASIDES = re.compile(r"<(think|tool_call)>.*?(?:</\1>|\Z)", re.DOTALL)
 TAGGED = re.compile(r"<answer>(.*?)(?:</answer>|\Z)", re.DOTALL)
 LETTERS = (
     re.compile(r"\A\W*([A-Za-z])\W*\Z"),
-    re.compile(r"(?i:answer|option|choice)(?i:\s+is)?[\s:*(\[{]+([A-Z])(?![\w'’]|(?<=[AI]) +[a-z])"),
-    re.compile(r"\A\W*([A-Z])[.):\n]"),
-    re.compile(r"(?:\(|\\boxed\{)([A-Z])[)}]"),
+    re.compile(r"(?i:answer(?:\s+is)?(?:\s+option)?)[\s:*(\[{]+([A-Z])(?![\w'’]|(?<=[AI]) +[a-z])"),
+    re.compile(r"\A\W*([A-Z])[.):\n](?!\s*(?:or|and)\b)"),
+    re.compile(r"(?:\(|\\boxed\{|[Oo]ption )([A-Z])\b(?! \w+\))"),
 )
 """The ways that an option is named, the surest first. The "A" of "A red car" is none of them."""
 

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+PROBES = (448, 896)
+"""The sides of two pictures whose tokens are counted. Most models' tokens fit them a whole number of times."""
 LAYERS = (nn.Linear, nn.Conv2d, nn.Conv3d)
 
 

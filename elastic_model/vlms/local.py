@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch import nn
 
 from ave_env.observers import View
 from ave_env.support import AVEError, progress
-from ave_env.tasks import Chat, Reply, chat_of
-from elastic_model.networks import resolve_precision
-from elastic_model.vlms.costs import Costs
-from elastic_model.vlms.sizes import PROBES, USUAL_GRID, in_whole_tokens, vlm_spec
+from ave_env.tasks import USUAL_GRID, Chat, Reply, chat_of, in_whole_tokens, vlm_spec
+from elastic_model.networks import freeze_linears, resolve_precision
+from elastic_model.vlms.costs import PROBES, Costs
 
 ONE_VIEW = {"do_image_splitting": False, "do_pan_and_scan": False, "crop_to_patches": False}
 """Processors' ways of tiling a picture. Choosing views is the policy's job."""
@@ -78,10 +78,11 @@ class LocalVLM:
         precision: str = "float32",
         fingerprint: str | None = None,
     ) -> None:
-        """It takes the model over."""
+        """It takes the model over. `int8` is for the vision tower alone, and `auto` never chooses it."""
         self.device = device
-        self.precision = resolve_precision(precision, device, int8=False)
-        self.model = model.to(device, getattr(torch, self.precision)).eval().requires_grad_(False)
+        self.precision = resolve_precision(precision, device, int8=precision == "int8")
+        dtype = torch.bfloat16 if self.precision == "bfloat16" else torch.float32
+        self.model = model.to(device, dtype).eval().requires_grad_(False)
         self.processor = processor
         self.processor.tokenizer.padding_side = "left"
         self.calls_tools = "tool_call" in str(processor.chat_template)
@@ -106,6 +107,8 @@ class LocalVLM:
         self._token_side = token_side
         self.spec = vlm_spec(name, token_side, grid, squashes, fingerprint)
         self._costs = Costs(self.model, token_side)
+        if self.precision == "int8":
+            _in_int8(self.model.get_encoder("image"))
 
     def _tokens_of(self, side: int, **options: Any) -> int:
         ids = self._inputs([_probe(side)], **options)["input_ids"]
@@ -195,6 +198,13 @@ class LocalVLM:
 
     def gflops(self, counts: np.ndarray) -> np.ndarray:
         return self._costs.of_views(counts)
+
+
+def _in_int8(tower: nn.Module) -> None:
+    for layer in tower.modules():
+        if isinstance(layer, nn.Linear) and layer.bias is None:
+            layer.bias = nn.Parameter(torch.zeros(layer.out_features), requires_grad=False)
+    freeze_linears(tower, "int8")
 
 
 def _showing(picture: np.ndarray) -> Chat:

@@ -15,8 +15,8 @@ import numpy as np
 
 from ave_env.observers import View
 from ave_env.support import AVEError, CachedResult, digest, progress, say
-from ave_env.tasks import Call, Chat, Reply, chat_of
-from elastic_model.vlms.sizes import PROBES, USUAL_GRID, in_whole_tokens, vlm_spec
+from ave_env.tasks import USUAL_GRID, Call, Chat, Reply, chat_of, in_whole_tokens, vlm_spec
+from elastic_model.vlms.costs import PROBES
 
 SERVED = "openai:"
 USUAL_TOKEN_SIDE = 32
@@ -85,10 +85,12 @@ class Server:
         try:
             return _read(self._client.chat.completions.create(model=self.model, **request, **sampling))
         except (openai.OpenAIError, ValueError) as error:
-            if sampling and isinstance(error, openai.BadRequestError) and "temperature" in str(error):
+            cause = str(error)
+            if isinstance(error, openai.APIStatusError):
+                cause = f"status {error.status_code}, {error.body}"
+            if sampling and isinstance(error, openai.BadRequestError) and "temperature" in cause:
                 self._sampling = {}  # Hosted models that reason take no temperature but their own.
                 return self._fetched(request)
-            cause = str(error).strip()
         if self._client.api_key != NO_KEY:
             cause = cause.replace(self._client.api_key, "[the key]")
         advice = " If it takes no tools, pass --policies self:calls=text." if "tool" in cause.lower() else ""

@@ -10,8 +10,6 @@ from ave_env.scenes import MAX_SIDE
 
 USUAL_GRID = 16
 """For a model that takes any size. At 32 pixels to a token, it is the least that Qwen3-VL's tool gives."""
-PROBES = (448, 896)
-"""The sides of two pictures whose tokens are counted. Most models' tokens fit them a whole number of times."""
 CLOSEST_VIEW = 1 / 256
 """Of the scene's longer side, unless the user sets another `min_side`."""
 

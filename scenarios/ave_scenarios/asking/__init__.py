@@ -1,0 +1,6 @@
+"""`ave ask`, and `ave_scenarios.ask`."""
+
+from ave_scenarios.asking.asker import Answered, ask
+from ave_scenarios.asking.command import Settings, run
+
+__all__ = ["Answered", "Settings", "ask", "run"]
