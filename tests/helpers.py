@@ -12,6 +12,7 @@ import pytest
 import torch
 from PIL import Image
 
+from ave_env.gym import ENVIRONMENTS
 from ave_env.support.arrays import to_numpy
 from ave_scenarios.cli import run
 from elastic_model import ElasticViT, ModelConfig
@@ -19,6 +20,9 @@ from elastic_model import ElasticViT, ModelConfig
 ROOT = Path(__file__).parent.parent
 CLASSES = ("blue", "green", "red")
 COLOURS = {"blue": (40, 60, 200), "green": (40, 190, 60), "red": (200, 50, 40)}
+OF_VIEWS = ("AVE/Detect-v0", "AVE/Answer-v0")
+"""Their beliefs are no arrays, so their laws are tested beside their tasks."""
+IDS_OF_PATCHES = [name for name in ENVIRONMENTS if name.endswith("-v0") and name not in OF_VIEWS]
 SIMULATING = "simulated" in sys.modules  # after `pytest -p simulated`
 needs_gpu = [pytest.mark.cuda, pytest.mark.skipif(not (SIMULATING or torch.cuda.is_available()), reason="no GPU")]
 GPU = pytest.param("sim" if SIMULATING else "cuda", marks=needs_gpu)

@@ -68,6 +68,8 @@ class Episodes:
         if rules.observation == "map" and setup.has_map:
             self.sharpness = np.zeros((count, *np.shape(self.task.map(setup.first_belief()))[1:]), np.float32)
         self.reward = resolve_reward(rules.reward, self.beliefs is not None)
+        if self.task.without_truth and not callable(rules.reward):
+            self.reward = None
         if self.beliefs and self.reward:
             self._before = namespace(self.boxes).zeros_like(self.beliefs.held.logits)
 
@@ -335,8 +337,8 @@ class Episodes:
 
     def has_truth(self, rows: np.ndarray) -> np.ndarray:
         """Which of these episodes have a goal that their scene offers, and so can be scored."""
-        if not self.task.takes_any_goal:
-            return np.ones(len(rows), bool)
+        if self.task.without_truth or not self.task.takes_any_goal:
+            return np.full(len(rows), not self.task.without_truth)
         each = zip(self.scenes(rows), self.goals[rows].tolist(), strict=True)
         return np.array([goal in self.task.offered(scene) for scene, goal in each], bool)
 

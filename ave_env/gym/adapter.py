@@ -140,7 +140,7 @@ class Adapter:
     def _goals(self, goal: Any, rows: np.ndarray) -> np.ndarray | None:
         """None leaves them to the scenes. Scenes with no labels offer none, so there an episode keeps its last."""
         task = self.setup.task
-        if goal is None and task.without_truth:
+        if goal is None and task.without_truth and task.takes_any_goal:
             if (self.episodes.indices[rows] < 0).any():
                 raise AVEError('These scenes have no boxes to take a goal from. Pass one, as in goal="umbrella".')
             return self.episodes.goals[rows]

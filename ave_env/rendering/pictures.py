@@ -121,7 +121,7 @@ def _draw_found(surface: pygame.Surface, port: Viewport, snapshot: Snapshot, siz
     if boxes is None:
         return
     rects = [port.bounded(box[:4], margin=2) for box in boxes]
-    tags = Tags(surface, port.frame, size - 3, list(filter(None, rects)))
+    tags = Tags(surface, port.frame, size - 3, [])
     in_view = [place for place in np.argsort(-boxes[:, 4], kind="stable").tolist() if rects[place]]
     for place in reversed(in_view):
         outline(surface, rects[place], PURPLE)

@@ -1,10 +1,10 @@
 import pytest
 
-from ave_env.gym.registration import ENVIRONMENTS
 from blobs import Blobs, ColourMapper
+from helpers import IDS_OF_PATCHES
 
 
-@pytest.fixture(params=[name for name in ENVIRONMENTS if name.endswith("-v0")])
+@pytest.fixture(params=IDS_OF_PATCHES)
 def any_env(request, folders, yolo, observer, multi_observer):
     """An id, and small keywords for it. A later version differs only in its observer and its opening."""
     keywords = {

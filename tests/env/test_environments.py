@@ -16,12 +16,12 @@ from ave_env.episodes.rules import OBSERVATIONS
 from ave_env.gym.registration import ENVIRONMENTS
 from ave_env.wrappers import NoisySensor, PyramidActions, VectorNoisySensor, VectorPyramidActions
 from elastic_model import make_observer
-from helpers import TORCH_DEVICES, assert_same, noise, python, tiny_model
+from helpers import IDS_OF_PATCHES, TORCH_DEVICES, assert_same, noise, python, tiny_model
 
 IMAGENET = "ave_env:AVE/ImageNet-v0"
 
 
-LACKING = {name: ("map",) for name in ENVIRONMENTS if name.endswith("-v0")}
+LACKING = dict.fromkeys(IDS_OF_PATCHES, ("map",))
 LACKING |= {"AVE/Search-v0": (), "AVE/Segment-v0": ()}
 LACKING["AVE/Reconstruct-v0"] = ("features", "token_features")
 OFFERED = [(name, kind) for name in LACKING for kind in OBSERVATIONS if kind not in LACKING[name]]

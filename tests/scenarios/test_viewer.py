@@ -26,6 +26,7 @@ from ave_scenarios.view.backdrop import Backdrop
 from ave_scenarios.view.drawing import draw_state
 from ave_scenarios.view.settings import Settings
 from blobs import Blobs, ColourMapper
+from detecting import write_coco
 from helpers import CLASSES, ROOT, assert_same, ave, noise, python, save
 from large import write_repeating
 
@@ -560,5 +561,17 @@ def test_words_that_the_observer_does_not_know_go_to_owl_vit(open_viewer, tmp_pa
     user.post(pygame.DROPFILE, file=str(save(tmp_path / "face.png", photograph("astronaut.png")[:256])))
     type_words(user, "a human face")
     user.press(".")
-    assert (user.state.model, user.episode.done) == ("owl-vit", True)
-    assert_same(user.episode.shown.answer, [0.44, 0.23], 0.06)
+    assert (user.state.model, user.episode.shown.labels[0], user.episode.score) == ("owl-vit", "a human face", None)
+    x, y, width, height, _ = user.episode.shown.boxes[0]
+    assert_same([x + width / 2, y + height / 2], [0.44, 0.23], 0.06)
+
+
+def test_a_detectors_episode_shows_its_views_and_boxes(open_viewer, tmp_path):
+    data = write_coco(tmp_path / "coco", [[(300, 200, 13, 11, "red")]])
+    user = open_viewer(data=str(data), task="detect", model="detecting:squares", policy="greedy", budget=64)
+    for _ in range(3):
+        user.press(".")
+    seen = user.episode
+    assert seen.done and seen.score > 0.5 and seen.boxes.shape == (4, 4) and seen.shown.labels == ["red"]
+    assert_same(seen.shown.boxes[0, :4] * 512, [300, 200, 13, 11], 1.5)
+    assert seen.canvas[round(205 * 448 / 512), round(306 * 448 / 512)].tolist() == [255, 0, 0]

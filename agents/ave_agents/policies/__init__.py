@@ -9,7 +9,6 @@ from ave_agents.policies.heuristics import Attention, Central, Edge, Grid, Rando
 from ave_agents.policies.moves import Move, checked, in_steps
 from ave_agents.policies.oracle import USUAL_CANDIDATES, MapOracle, Oracle
 from ave_agents.policies.policy import Planner, Policy, model_of, seen_by
-from ave_env.episodes import trimmed_tokens as opening_tokens
 
 __all__ = [
     "FOR_BOXES",
@@ -35,6 +34,5 @@ __all__ = [
     "checked",
     "in_steps",
     "model_of",
-    "opening_tokens",
     "seen_by",
 ]

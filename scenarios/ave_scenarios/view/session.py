@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from ave_agents.policies import Move
+from ave_env.episodes import SensingSettings
 from ave_env.geometry import split
 from ave_env.rendering import Snapshot
-from ave_env.support import AVEError, require_choice, require_count, without_code_from
+from ave_env.support import AVEError, names_in, require_choice, require_count, without_code_from
 from ave_env.tasks import Task
 from ave_scenarios.evaluation import names
-from ave_scenarios.finding import SURE, owl_vit, picture_shape, require_words, sizes_for
+from ave_scenarios.finding import phrases_in
+from ave_scenarios.flags import GridFlags
 from ave_scenarios.view.episode_file import Episode, load_episode, save_episode
 from ave_scenarios.view.settings import Settings
 from ave_scenarios.view.stage import Place, Stage, Step, is_glimpse
 from ave_scenarios.view.state import YOU, Scores, Standing, State
-from elastic_model.words import OWL_VIT
 
 RIVALS = ("grid", "central", "edge")
 MOST_LANES = 4
@@ -92,7 +93,7 @@ class Session:
 
     def _first_place(self, settings: Settings) -> Place:
         task = self.stage.setup.task
-        if settings.goal is None:
+        if settings.goal is None or self.stage.detects:
             self._seek_something(self.stage, None)
             return self._place_on(self.stage.first_with_episodes(settings.scene, 1))
         offered = {words.casefold(): goal for goal, words in self._goals_in_words(settings.scene).items()}
@@ -110,7 +111,7 @@ class Session:
     def _seek_something(stage: Stage, words: str | None) -> None:
         """Scenes with no labels offer no goal, so they need one until the user types another."""
         task = stage.setup.task
-        if task.without_truth:
+        if task.without_truth and task.takes_any_goal:
             stage.sought = task.goal_number(words or next(iter(task.goal_names or ()), "an object"))
 
     def _place_on(self, scene: int) -> Place:
@@ -293,24 +294,24 @@ class Session:
 
     def look_for(self, words: str) -> None:
         """With this observer if it knows the words, and otherwise as `ave find` does."""
-        require_words(words)
-        stage = self.stage
-        if stage.setup.spec.name == OWL_VIT or not _knows(stage.setup.task, words):
-            stage = self._stage_for_words()
-        stage.sought = stage.setup.task.goal_number(words)
-        if stage is not self.stage:
-            self.asked = [f"seek@{SURE}"]
-            self._forget_scores()
-        self.stage = stage
-        self.place = Place(self.place.scene, stage.sought)
-        self._watch(self.rivals[:1])
+        phrases_in(words)  # which refuses empty words
+        if _knows(self.stage.setup.task, words):
+            self.stage.sought = self.stage.setup.task.goal_number(words)
+            self.place = Place(self.place.scene, self.stage.sought)
+            self._watch(self.rivals[:1])
+            return
+        self.stage = self._detecting(words)
+        self.asked = ["greedy"]
+        self.place = Place(self.place.scene, 0)
+        self._forget_scores()
+        self._watch(self.asked)
 
-    def _stage_for_words(self) -> Stage:
-        settings = self.stage.settings
-        observer = owl_vit(settings.device, settings.precision)
-        sizes = sizes_for(picture_shape(self.stage.setup.source, self.place.scene), observer.spec)
-        own: dict[str, Any] = dict.fromkeys(("policy", "glimpse_grid", "opening_grid", "resampling")) | sizes
-        return Stage(replace(settings, task="search", model=OWL_VIT, **own), observer)
+    def _detecting(self, words: str) -> Stage:
+        settings = replace(self.stage.settings, goal=words, policy=None)
+        if self.stage.detects:
+            return Stage(settings, self.stage.setup.observer)
+        sizes: dict[str, Any] = dict.fromkeys(names_in(SensingSettings, GridFlags))
+        return Stage(replace(settings, **sizes | {"task": "detect", "model": None, "budget": None}))
 
     def toggle_race(self) -> None:
         racers = self.asked if len(self.asked) > 1 else self.rivals[:MOST_LANES]
@@ -352,6 +353,8 @@ class Session:
 
     @property
     def _goal_in_words(self) -> str | None:
+        if self.stage.detects:
+            return self.stage.settings.goal
         names = self.stage.setup.task.goal_names
         return names[self.place.goal] if names else self.stage.goal_texts(self.place.scene).get(self.place.goal)
 

@@ -15,7 +15,7 @@ class Settings(GridFlags, ModelFlags):
     scene: int = 0
     """The scene to start on, counted from 0."""
     goal: str | None = None
-    """What to search for: a class or, with --model owl-vit, any words. By default, the scene's first class."""
+    """What to search for or to detect: a class or, with --model owl-vit, any words. Or one of a scene's questions."""
     blind: bool = False
     """Hide the scene and the label until the end."""
     record: Path | None = None

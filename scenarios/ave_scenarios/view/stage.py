@@ -17,7 +17,9 @@ from ave_env.observers import AnyObserver
 from ave_env.rendering import Snapshot, take_snapshot
 from ave_env.scenes import BrokenSceneError
 from ave_env.support import AVEError, resolve_device
+from ave_env.tasks import Detect
 from ave_scenarios.evaluation import names
+from ave_scenarios.finding import phrases_in
 from ave_scenarios.view.backdrop import Backdrop
 from ave_scenarios.view.settings import Settings
 
@@ -44,6 +46,8 @@ class Stage:
         self._is_a_methods_observer = any(each.brought for each in named)
         source = settings.scenes("val", settings.unlabelled)
         options: dict[str, Any] = settings.setup_options() | {"device": resolve_device(settings.device)}
+        if _is_detection(settings) and settings.goal:
+            options["task"] = Detect(phrases_in(settings.goal))
         observer = observer or open_observer(
             settings.model, source, settings.task, options["device"], settings.precision
         )
@@ -51,6 +55,8 @@ class Stage:
         self.roster = roster.with_tuning(Tuning(self.setup, source.training_scenes()))
         self.agents = list(shipped_agents(self.setup))
         self.settings = settings
+        self.detects = _is_detection(settings)
+        """Its goal, if any, is then the task's own phrases, and no episode's."""
         self.set_budget(settings.budget)
         self.closest = self.setup.geometry.closest(self.rules.glimpse_grid)
         self.sought: int | None = None
@@ -164,6 +170,10 @@ class Stage:
 
     def label(self, policy: str) -> str:
         return f"{policy} (privileged)" if self.roster[policy].privileged else policy
+
+
+def _is_detection(settings: Settings) -> bool:
+    return str(settings.task).lower() == "detect"
 
 
 def _model_for(named: list[NamedObserver], given: Any) -> Any:
