@@ -28,3 +28,5 @@ def register() -> None:
             order_enforce=False,  # The core refuses a step before reset, with a clearer message.
             disable_env_checker=True,  # It can't read tensors, and the tests run the full checker.
         )
+    # Its actions are text, so it is an environment of another class.
+    gym.register("AVE/Answer-v0", "ave_env.gym.answer:AnswerEnv", order_enforce=False, disable_env_checker=True)

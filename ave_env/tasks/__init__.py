@@ -1,7 +1,19 @@
 """All that differs between tasks, in a file for each."""
 
-from ave_env.tasks.answer import Answer, transcript
-from ave_env.tasks.answer_chat import Chat, Prompt, Reply, Turn, Zooming, chat_of, turn_messages
+from ave_env.tasks.answer import USUAL_VLM, Answer, transcript
+from ave_env.tasks.answer_chat import (
+    ANSWER_NOW,
+    Chat,
+    Prompt,
+    Reply,
+    Turn,
+    Zooming,
+    chat_of,
+    demonstrated,
+    message,
+    results_of,
+)
+from ave_env.tasks.answer_views import USUAL_GRID, in_whole_tokens, vlm_spec
 from ave_env.tasks.classes import USUAL_MAPPER, NamingClasses
 from ave_env.tasks.depiction import TOP, Depiction, brief
 from ave_env.tasks.detect import Detect
@@ -12,9 +24,12 @@ from ave_env.tasks.task import Sensed, Task, outcomes_of
 from ave_env.tasks.zoom import COORDINATES, Call, ZoomTool
 
 __all__ = [
+    "ANSWER_NOW",
     "COORDINATES",
     "TOP",
+    "USUAL_GRID",
     "USUAL_MAPPER",
+    "USUAL_VLM",
     "Answer",
     "Call",
     "Chat",
@@ -38,10 +53,14 @@ __all__ = [
     "chat_of",
     "class_map",
     "classification",
+    "demonstrated",
+    "in_whole_tokens",
     "is_built_in",
+    "message",
     "outcomes_of",
     "resampling_weights",
     "resolve_task",
+    "results_of",
     "transcript",
-    "turn_messages",
+    "vlm_spec",
 ]

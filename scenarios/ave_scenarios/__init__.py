@@ -4,13 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ave_scenarios.asking import Answered, ask
     from ave_scenarios.evaluation import Results, evaluate
     from ave_scenarios.finding import Detection, Found, find
 
 __version__ = "0.1.0"
-__all__ = ["Detection", "Found", "Results", "evaluate", "find"]
+__all__ = ["Answered", "Detection", "Found", "Results", "ask", "evaluate", "find"]
 
 _LAZY = {
+    "Answered": "asking",
+    "ask": "asking",
     "Results": "evaluation",
     "evaluate": "evaluation",
     "Detection": "finding",

@@ -1,5 +1,7 @@
 """The protocol of a policy, and the policies that need neither tuning nor training."""
 
+from ave_agents.policies.answering import POLICIES as FOR_TEXT
+from ave_agents.policies.answering import Withheld
 from ave_agents.policies.controls import Shuffled, StopWhenSure
 from ave_agents.policies.detecting import POLICIES as FOR_BOXES
 from ave_agents.policies.detecting import GreedyTiles, TileSearch
@@ -12,6 +14,7 @@ from ave_agents.policies.policy import Planner, Policy, model_of, seen_by
 
 __all__ = [
     "FOR_BOXES",
+    "FOR_TEXT",
     "USUAL_CANDIDATES",
     "Attention",
     "Briefing",
@@ -31,6 +34,7 @@ __all__ = [
     "Shuffled",
     "StopWhenSure",
     "TileSearch",
+    "Withheld",
     "checked",
     "in_steps",
     "model_of",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ave_agents.policies import (
     FOR_BOXES,
+    FOR_TEXT,
     Attention,
     Central,
     Edge,
@@ -18,6 +19,7 @@ from ave_agents.policies import (
     Random,
     Seek,
     Shuffled,
+    Withheld,
 )
 from ave_agents.tuning import SHIPPED, Fixed, Growing, Tuning, Zoom
 from ave_env.episodes import Setup
@@ -40,14 +42,14 @@ PLANNERS = ("grid", "central", "edge")
 TUNED: dict[str, Callable[[Tuning], Policy]] = {"zoom": Zoom, "fixed": Fixed, "growing": Growing}
 AGENTS = {"agent": ("ppo", "sac"), "ppo": ("ppo",), "sac": ("sac",)}
 """The algorithms whose shipped agent each name stands for, best first."""
-FOR_VIEWS: dict[str, dict[str, Callable[..., Policy]]] = {"boxes": FOR_BOXES, "text": {}}
+FOR_VIEWS: dict[str, dict[str, Callable[..., Policy]]] = {"boxes": FOR_BOXES, "text": FOR_TEXT}
 """What names mean with an observer that reads views, by the kind of its belief."""
 FOR_ANY_VIEWS: dict[str, Callable[..., Policy]] = {
     "central": partial(Central, glimpses=True),
     "edge": partial(Edge, glimpses=True),
     "random": Random,
 }
-CONTROLS: dict[str, Callable[[Policy], Policy]] = {"shuffled": Shuffled}
+CONTROLS: dict[str, Callable[[Policy], Policy]] = {"shuffled": Shuffled, "withheld": Withheld}
 """Each goes before another policy's name."""
 RESERVED = tuple(dict.fromkeys(chain(POLICIES, TUNED, AGENTS, *FOR_VIEWS.values(), CONTROLS)))
 REGISTERED: dict[str, Callable[..., Policy]] = {}

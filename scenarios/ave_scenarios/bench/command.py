@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 
 from ave_env.support import progress, require_choice, require_count, resolve_device, thread_count, write_json
-from ave_scenarios.bench import commands, large, loading, observing, searching, sensing
+from ave_scenarios.bench import commands, large, loading, observing, searching, sensing, zooming
 from ave_scenarios.bench.scaling import scaling
 from ave_scenarios.bench.timing import Bench, measure
 from ave_scenarios.evaluation import names
@@ -28,6 +28,7 @@ BENCHMARKS = {
     "overhead": observing.overhead,
     "precision": observing.precision,
     "search": searching.search,
+    "zoom": zooming.zooming,
     "observer": observing.observer,
     "training": observing.training,
     "compare": commands.compare,
@@ -40,7 +41,7 @@ BENCHMARKS = {
 class Settings:
     only: str | None = None
     """Comma-separated, of: sensor, warm, budget, cold, loader, generator, large, ap_gym, needle, overhead, precision,
-    search, observer, training, compare, startup, viewer, scaling, memory. By default, all."""
+    search, zoom, observer, training, compare, startup, viewer, scaling, memory. By default, all."""
     rounds: int = 3
     """How often each is timed, in turn with its baselines."""
     quick: bool = False
