@@ -569,7 +569,7 @@ def test_words_that_the_observer_does_not_know_go_to_owl_vit(open_viewer, tmp_pa
 def test_a_detectors_episode_shows_its_views_and_boxes(open_viewer, tmp_path):
     data = write_coco(tmp_path / "coco", [[(300, 200, 13, 11, "red")]])
     user = open_viewer(data=str(data), task="detect", model="detecting:squares", policy="greedy", budget=64)
-    for _ in range(3):
+    for _ in range(5):
         user.press(".")
     seen = user.episode
     assert seen.done and seen.score > 0.5 and seen.boxes.shape == (4, 4) and seen.shown.labels == ["red"]
