@@ -11,10 +11,6 @@ from ave_env.scenes import Crop, LargeScene, Scene, SceneBatch
 from ave_env.support import Array, AVEError, like, namespace, on_device, require_choice, require_count, to_numpy
 
 RESAMPLINGS = ("area", "bilinear")
-SNAP = 1e-3
-"""A box that overlaps a pixel by less than this, in pixels, only does so by rounding."""
-THINNEST = 1 / 16
-"""A box narrower than this, in pixels, is widened to it."""
 
 
 @cache

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ave_env.sensor.cutting import SNAP, THINNEST
 from ave_env.sensor.simd import COLUMN_BYTES, blend_four, prefetch, sum_across, sum_down
+from ave_env.sensor.tolerances import SNAP, THINNEST
 from ave_env.support import compiler, in_parallel
 
 compiled = compiler()

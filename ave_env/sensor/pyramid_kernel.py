@@ -9,9 +9,9 @@ import numpy as np
 from numba import njit
 
 from ave_env.scenes import ABSENT, TILE, TileCache
-from ave_env.sensor.cutting import SNAP, THINNEST
 from ave_env.sensor.kernel import compiled
 from ave_env.sensor.simd import COLUMN_BYTES, blend_four, prefetch, sum_across, sum_down
+from ave_env.sensor.tolerances import SNAP, THINNEST
 from ave_env.support import in_parallel
 
 LEAST_SPAN = 3.0

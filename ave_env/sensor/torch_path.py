@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ave_env.sensor.cutting import SNAP, THINNEST
+from ave_env.sensor.tolerances import SNAP, THINNEST
 from ave_env.support import like
 
 CHUNK_ELEMENTS = 2**26
