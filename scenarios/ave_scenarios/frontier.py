@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, cycle
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import tyro
 from matplotlib.figure import Figure
 
@@ -186,10 +187,10 @@ def _curves(points: Sequence[Point], cost: str) -> list[Curve]:
 def _published(cost: str) -> list[Curve]:
     curves = []
     for (name, scores), marker in zip((BEYOND_GRIDS | ADAGLIMPSE).items(), "1x+2", strict=True):
-        by_cost: dict[Any, float] = scores
+        costs = np.array(list(scores))
         if cost == "gflops":
-            by_cost = {ModelConfig(()).gflops(tokens): top1 for tokens, top1 in scores.items() if name in BEYOND_GRIDS}
-        estimates = [(top1, math.nan, math.nan) for top1 in by_cost.values()]
+            costs = ModelConfig(()).gflops(costs) if name in BEYOND_GRIDS else costs[:0]
+        estimates = [(top1, math.nan, math.nan) for top1 in scores.values()][: len(costs)]
         label = marked(name, "published, on other data")
-        curves.append(Curve(label, list(by_cost), estimates, PUBLISHED | {"marker": marker}))
+        curves.append(Curve(label, costs.tolist(), estimates, PUBLISHED | {"marker": marker}))
     return curves

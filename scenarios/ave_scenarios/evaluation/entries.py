@@ -82,7 +82,7 @@ def entries_of(
     roster = Roster()
     setup_of = _once_each(open_setup)
     given = {} if settings.policies is None else _by_name(settings.policies, settings.names)
-    methods = {name: own for name, seeds in given.items() if (own := _own_setups(name, seeds, roster, setup_of))}
+    methods = {name: found for name, seeds in given.items() if (found := _own_setups(name, seeds, roster, setup_of))}
     method_setups = [setup for own in methods.values() for setup in own.values()]
     if given and len(methods) == len(given) and not with_usual:
         shared = method_setups[:1]

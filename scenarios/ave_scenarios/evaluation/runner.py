@@ -133,7 +133,7 @@ class Runner:
         """All that decides an outcome, or where it is filed. A path may differ between machines."""
         if process_count() == 1:
             return {}
-        facts = {"the number of scenes": len(self.source), "the scenes": self.data_fingerprint}
+        facts: dict[str, Any] = {"the number of scenes": len(self.source), "the scenes": self.data_fingerprint}
         facts |= {"the scenes left out": self.unseen.fingerprints(), "the seeds": (self.settings.seed, self.seed)}
         facts |= {"--noise": repr(self.noise), "--trajectories": self.trajectories, "the rows": len(entries)}
         facts |= {flag(name): grid for name, grid in self.grids.items()}
