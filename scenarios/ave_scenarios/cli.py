@@ -17,6 +17,7 @@ from ave_scenarios.interrupting import watch_for_ctrl_c
 GROUPS = {
     "Explore": {
         "find": "Find every match in pictures, by words or with any detector",
+        "ask": "Ask a question of pictures, with a vision-language model that zooms",
         "view": "Explore scenes in a window, or record a policy",
     },
     "Score policies": {
@@ -42,7 +43,7 @@ GROUPS = {
     },
 }
 COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
-SINGLE_PROCESS = ("view", "frontier", "inspect", "pack", "bench")
+SINGLE_PROCESS = ("ask", "view", "frontier", "inspect", "pack", "bench")
 FIRST_STEPS = """Start with one of these. Each command has its own --help.
   ave compare --data collage                 greedy, an agent and the heuristics search generated scenes
   ave compare --data path/to/imagenet/val --model elastic-vit-b-x4    the most accurate classifier
@@ -107,7 +108,8 @@ def _refuse(name: str, message: str) -> int:
 
 
 def module_of(command: str) -> Any:
-    folder = "finding" if command == "find" else command.replace("-", "_")  # `ave_scenarios.find` is the function.
+    # `ave_scenarios.find` and `ask` are functions.
+    folder = f"{command}ing" if command in ("find", "ask") else command.replace("-", "_")
     return importlib.import_module(f"ave_scenarios.{folder}")
 
 

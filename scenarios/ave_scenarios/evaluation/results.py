@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from ave_env.support import atomic, locked
 from ave_scenarios.evaluation import tables
+from ave_scenarios.evaluation.chats import chat_table, write_chats
 from ave_scenarios.evaluation.figures import bars, curves, gallery, has_curves, looks
 from ave_scenarios.evaluation.page import page, tables_as_html
 from ave_scenarios.evaluation.scores import FEWEST_FOR_AN_INTERVAL, Scored
@@ -37,6 +38,7 @@ class Results:
         self._scores = [replace(scored, short_names=names) for scored in scores]
         self._metrics = [name for name in scores[0].metrics if all(name in scored.metrics for scored in scores)]
         self._traced = bool(scores[0].trace)
+        self._has_chats = "chat" in scores[0].outcomes
         self._task = scores[0].setup.task
         self._target = self._nine_tenths_of_the_best() if target is None else target
         self.notes = notes
@@ -103,7 +105,10 @@ class Results:
         """trajectories.parquet, as a `pyarrow.Table`. It needs `trajectories=True`, and is None otherwise.
 
         A row is a `step` of an `episode`, with its patch `boxes`, the flattened `belief` after it, and the `outcome`.
+        For the task `answer`, it is chats.parquet.
         """
+        if self._has_chats:
+            return chat_table(self._scores)
         return trajectory_table(self._scores, self.record) if self._traced else None
 
     @cached_property
@@ -154,6 +159,8 @@ class Results:
         if self._traced:
             with atomic(report.draft / "trajectories.parquet") as partial:
                 pq.write_table(self.trajectories, partial, row_group_size=4096)
+        if self._has_chats:
+            write_chats(report.draft / "chats.parquet", self._scores)
         for name, figure in self.figures.items():
             report.figure(name, figure, ["png"] if name == "gallery" else ["png", "pdf", "svg"])
         html = page(self._scores, self._overviews, self._tables, self.figures, self.notes, self.record)
