@@ -85,7 +85,15 @@ V2 = {
 }
 
 V3 = V2 | {
-    "needle": V2["needle"]._replace(rival_budgets=(4, 8, 16, 64)),
+    "needle": V2["needle"]._replace(
+        rival_budgets=(4, 8, 16, 64),
+        expected={
+            "grid": {4: 10.6, 8: 10.6, 16: 13.4, 64: 77.0},
+            "central": {4: 10.6, 8: 11.4, 16: 13.4, 64: 60.2},
+            "edge": {4: 10.6, 8: 11.4, 16: 16.2, 64: 23.6},
+            "ppo-needle-v1": {4: 10.6, 8: 98.8, 16: 100.0, 64: 100.0},
+        },
+    ),
     "imagenet": V2["imagenet"]._replace(
         published=(
             Published("ElasticViT, GRID", "Pardyl et al. 2025", 40.57, 16 * 16**2),
@@ -102,8 +110,8 @@ V3 = V2 | {
         flag="coco",
     ),
     "vstar": Case(
-        *("{}", 191, "answer", "smolvlm", (128, 320), "keep"),
-        rivals=("grid", "central", "seek"),
+        *("{}", 191, "answer", "smolvlm", (128, 512), "keep"),
+        rivals=("grid", "central", "seek", "tiles"),
         flag="vstar",
         published=(
             Published("Qwen2.5-VL-7B", "the Mini-o3 paper", 75.5),
