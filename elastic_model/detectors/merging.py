@@ -1,6 +1,6 @@
 """One box for each object, from the boxes of many views."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,12 +81,17 @@ def _made_whole(corners: np.ndarray, confidences: np.ndarray, views: np.ndarray,
     return whole
 
 
-def _overlapping(frames: np.ndarray, views: list[int]) -> list[list[int]]:
+def _overlapping(frames: np.ndarray, views: list[int]) -> Iterator[tuple[int, int]]:
     """Each ordered pair of these views that share some of the scene."""
     own = frames[views]
-    begins_before_end = (own[:, None, :2] < own[None, :, 2:]).all(2)
-    overlap = begins_before_end & begins_before_end.T & ~np.eye(len(views), dtype=bool)
-    return np.array(views)[np.argwhere(overlap)].tolist()
+    for view in views:
+        places = np.flatnonzero(_touching(own, frames[view]))
+        yield from ((view, views[place]) for place in places if views[place] != view)
+
+
+def _touching(corners: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    left, top, right, bottom = corners.T
+    return (left < frame[2]) & (top < frame[3]) & (right > frame[0]) & (bottom > frame[1])
 
 
 def _united(corners: np.ndarray, pairs: list[tuple[int, int]]) -> np.ndarray:
@@ -109,8 +114,8 @@ def _distinct(corners: np.ndarray, views: np.ndarray) -> np.ndarray:
     kept = survives.copy()
     for view in np.unique(views[~survives]):
         dropped = np.flatnonzero(~survives & (views == view))
-        near = (corners[:, :2] < corners[dropped, 2:].max(0)) & (corners[:, 2:] > corners[dropped, :2].min(0))
-        rivals = np.flatnonzero(survives & near.all(1))
+        around = np.hstack([corners[dropped, :2].min(0), corners[dropped, 2:].max(0)])
+        rivals = np.flatnonzero(survives & _touching(corners, around))
         overlaps = _overlaps(corners[dropped], corners[rivals])
         # Two parts that one view gave of an object have the same box by now.
         beaten = np.where(views[rivals] == view, overlaps > 1 - 1e-9, overlaps > SAME)

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.utils.env_checker import check_env
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -149,3 +150,19 @@ def test_a_closer_look_at_an_object_is_paid_and_stock_ppo_runs(data):
 def test_scenes_without_boxes_are_not_scored(folders):
     with pytest.raises(AVEError, match="needs scenes with boxes"):
         ave_scenarios.evaluate(folders, task="detect", model=squares)
+
+
+def test_the_environment_passes_gymnasiums_checks_and_a_vector_equals_single_ones(data):
+    settings = {"data": data, "model": squares, "budget": 3 * VIEW}
+    env = gym.make("ave_env:AVE/Detect-v0", **settings)
+    check_env(env.unwrapped, skip_render_check=True)
+    vector = gym.make_vec("ave_env:AVE/Detect-v0", 3, **settings)
+    vector.reset(seed=5)
+    actions = np.random.default_rng(0).uniform(-1, 1, (2, 3, 3)).astype(np.float32)
+    together = [vector.step(action) for action in actions]
+    for row in range(3):
+        env.reset(seed=5 + row)
+        for action, (observations, rewards, ended, *_) in zip(actions, together, strict=True):
+            observation = {name: part[row] for name, part in observations.items()}
+            assert_same(env.step(action[row])[:3], (observation, rewards[row], ended[row]), 1e-6)
+    assert ended.all() and any(step[1].any() for step in together)

@@ -101,13 +101,14 @@ class Found:
         axes = figure.add_axes((0, 0, 1, room[1] / (room[1] + TITLE_HEIGHT)))
         axes.imshow(self.overview, extent=(0, width, height, 0))
         axes.set_axis_off()
-        outline(axes, np.reshape(self.glimpses, (-1, 4)), "white", 0.5)
+        outline(axes, np.reshape(self.glimpses, (-1, 4)), "white", 1)
         outline(axes, np.reshape([each.box for each in self.detections], (-1, 4)), ANSWER, 1.5)
         tag = {"facecolor": ANSWER, "edgecolor": "none", "pad": 1}
-        for (x, y, _, _), confidence, label in reversed(self.detections[:MOST_NAMED]):
-            place = {"ha": "left" if x < 0.8 * width else "right", "va": "bottom" if y > 0.05 * height else "top"}
+        for (x, y, across, _), confidence, label in reversed(self.detections[:MOST_NAMED]):
+            has_room = x < 0.8 * width
+            place = {"ha": "left" if has_room else "right", "va": "bottom" if y > 0.05 * height else "top"}
             text = f"{shortened(printable(label), 24)} {confidence:.2f}"
-            axes.text(x, y, text, fontsize=7, bbox=tag, parse_math=False, **place)
+            axes.text(x if has_room else x + across, y, text, fontsize=7, bbox=tag, parse_math=False, **place)
         outcome = self._counts() if self else f"Not found: {printable(self.words) or 'any object'}"
         if not self and self.best_guess:
             outline(axes, np.array([self.best_guess]), ANSWER, 0.6)
