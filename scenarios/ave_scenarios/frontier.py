@@ -125,8 +125,8 @@ def _require_one_fit(fits: Mapping[Path, tuple[str | None, str]]) -> None:
     for (first, (asked, used)), (second, (other_asked, other_used)) in combinations(fits.items(), 2):
         if used != other_used and (asked or other_asked or (used and other_used)):
             raise AVEError(
-                f"{first} has the fit {used or 'by default'} and {second} has {other_used or 'the default'}, "
-                "so they share no frontier."
+                f"{first} was compared with --fit {used or 'by default'} and {second} with "
+                f"--fit {other_used or 'by default'}, so they share no frontier."
             )
 
 

@@ -202,7 +202,7 @@ def _compare(case: Case, source: SceneSource, settings: Settings) -> Results:
             budgets[_entrant(case, settings)] = settings.budgets or case.budgets
     is_own = case.scenes is None
     chosen: dict[str, Any] = {"data": source, "policies": policies, "budgets": budgets, "fit": case.fit}
-    chosen["model"] = case.model if is_own else f"{BUILT_IN}{case.model}"
+    chosen["model"] = case.model if is_own or ":" in str(case.model) else f"{BUILT_IN}{case.model}"
     limit = _limit(case, source, settings)
     comparison = Comparison(task=case.task, limit=limit, seed=SEED, batch=settings.batch, device=settings.device)
     return compare(replace(comparison, **chosen), progress=settings.out, with_usual_policies=is_own)

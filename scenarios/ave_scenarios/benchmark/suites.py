@@ -43,6 +43,7 @@ class Suite(NamedTuple):
 
 
 HEURISTICS = ("grid", "central", "edge")
+DETR = "hf-hub:facebook/detr-resnet-50@1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
 SEED = 0
 WITHDRAWN = {"v1": "its search, segmentation and EDGE scores rest on rules that have been corrected"}
 
@@ -105,9 +106,10 @@ V3 = V2 | {
         )
     ),
     "coco-detect": Case(
-        *("{}", 5000, "detect", "owl-vit", (576, 1728), "keep"),
+        *("{}", 5000, "detect", DETR, (625, 1875, 6250), "keep"),
         rivals=("grid", "tiles", "greedy"),
         flag="coco",
+        published=(Published("DETR-R50", "Carion et al. 2020", 42.0),),
     ),
     "vstar": Case(
         *("{}", 191, "answer", "smolvlm", (128, 512), "keep"),

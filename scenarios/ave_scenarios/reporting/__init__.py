@@ -54,8 +54,6 @@ from ave_scenarios.reporting.tables import (
 )
 from ave_scenarios.reporting.upgrading import upgraded_row, with_collage_v1_defaults
 
-with_bare_wall = with_collage_v1_defaults
-
 __all__ = [
     "ANSWER",
     "COLUMN_INCHES",
@@ -99,7 +97,6 @@ __all__ = [
     "styled",
     "trace",
     "upgraded_row",
-    "with_bare_wall",
     "with_collage_v1_defaults",
     "with_interval",
     "without_folders",
