@@ -58,6 +58,8 @@ class Task:
     """If these scenes have no truth at all, why, and what to pass instead. They can be explored, and not scored."""
     takes_any_goal: bool = False
     """Whether a user may choose a goal that a scene doesn't offer. That episode has an answer, and no score."""
+    is_chat: bool = False
+    """Whether an episode is a chat with the observer. Its trajectory is then those messages."""
     fingerprint: str | None = None
     """Changes whenever its behaviour does. With None, its results are never reused."""
     default_fit: str | None = None
