@@ -101,6 +101,7 @@ class Run:
             if is_first_process():
                 writer = SummaryWriter(self.folder / "logs", purge_step=self.step + 1, flush_secs=FLUSH_SECONDS)
                 self._writer = stack.enter_context(writer)
+                stack.callback(setattr, self, "_writer", None)  # Once closed, it would open another file.
             yield
             self._stop_if_asked()
 
@@ -118,7 +119,7 @@ class Run:
         self._stop_if_asked()
 
     def log(self, values: Mapping[str, float]) -> None:
-        """To TensorBoard, at the step last reached."""
+        """To TensorBoard, at the step last reached. Call it inside `training`."""
         if self._writer:
             for name, value in values.items():
                 self._writer.add_scalar(name, value, self.step)

@@ -23,8 +23,8 @@ class Settings(AdaptSettings):
 def run(settings: Settings) -> None:
     if settings.data is None:
         raise AVEError("This needs training photographs: pass --data PATH.")
-    source = photographs(settings.data, "--data", settings.split)
+    source = sample(photographs(settings.data, "--data", settings.split), settings.limit, settings.seed)
     say_what_was_read(source)
     Report(settings.out)
-    folder = adapt(settings, sample(source, settings.limit, settings.seed))
+    folder = adapt(settings, source)
     say(f"Saved the adapted model. Use it with --model {shlex.quote(path_name(folder))}")

@@ -4,6 +4,7 @@ import shlex
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ave_agents.rl import PRESETS, AgentSettings, train_agent
 from ave_env.episodes import Setup, open_observer
@@ -49,7 +50,7 @@ def run(settings: Settings) -> None:
             f"so pass --seeds {process_count()} or more."
         )
     source = _scenes(settings)
-    options = settings.setup_options() | {"device": own_device(settings.device)}
+    options: dict[str, Any] = settings.setup_options() | {"device": own_device(settings.device)}
     observer = open_observer(settings.model, source, settings.task, options["device"], settings.precision)
     Report(settings.out)
     setup = Setup(source, observer, 1, encoding_bytes=settings.encoding_bytes, **options)

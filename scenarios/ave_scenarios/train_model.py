@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass
+from typing import Any
 
 from ave_env.scenes import SceneSource
 from ave_env.support import BUILT_IN, path_name, say
@@ -32,10 +33,10 @@ def held_out_scores(observer: NetworkObserver, scenes: SceneSource, recipe: Reci
     played = [(["grid"], full_view)]
     if recipe.elastic_share and full_view >= 16:
         played.append((["grid", "random"], full_view // 4))
-    scores = {}
+    options: dict[str, Any] = {"device": observer.device, "batch": recipe.micro_batch, "limit": len(scenes)}
+    scores: dict[str, float] = {}
     for policies, budget in played:
         names = [BUILT_IN + policy for policy in policies]
-        options = {"device": observer.device, "batch": recipe.micro_batch, "limit": len(scenes)}
         results = evaluate(scenes, model=observer, policies=names, budgets=budget, **options)
         scores |= {f"{policy} {budget}": row["score"] for policy, row in zip(policies, results.rows, strict=True)}
     return scores

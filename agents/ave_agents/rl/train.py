@@ -58,8 +58,10 @@ def train_agent(settings: AgentSettings, setup: Setup, seeds: Sequence[int] = ()
         held_out.share_encodings_with(envs.envs.unwrapped.adapter.setup)
         learner = make_learner(settings, rules, envs, held_out.geometry, device)
 
-    record = {"algorithm": settings.algorithm, "rules": settings.rules, "levels": settings.levels}
-    record |= trained_in(held_out) | {"made_by": run.made_by} | ({"seeds": list(seeds)} if seeds else {})
+    played_by = {"algorithm": settings.algorithm, "rules": settings.rules, "levels": settings.levels}
+    record: dict[str, Any] = {**played_by, **trained_in(held_out), "made_by": run.made_by}
+    if seeds:
+        record["seeds"] = list(seeds)
     agent = Agent(learner.network, record)
     agent.seen = scenes.seen
     run.on_save = partial(_save_agent, agent, run)

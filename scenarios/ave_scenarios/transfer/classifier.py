@@ -15,8 +15,10 @@ from ave_env.observers import ObserverSpec
 from ave_env.scenes import BrokenSceneError, Scene, SceneSource, Seen, Unlabelled, hold_out
 from ave_env.support import (
     AVEError,
+    flag,
     gathered,
     is_first_process,
+    is_reference,
     process_count,
     process_rank,
     progress,
@@ -57,9 +59,9 @@ def transfer_classifier(given: Settings) -> None:
     require_count("--epochs", settings.epochs)
     require_between("--lr", settings.lr, 0)
     require_between("--weight-decay", settings.weight_decay, 0)
-    for flag in ("examples", "spread"):
-        if getattr(settings, flag) is not None:
-            raise AVEError(f"--{flag} is for a map observer. Leave it out, or pass --task search or segment.")
+    for name in ("examples", "spread", "opening_grid"):
+        if getattr(settings, name) is not None:
+            raise AVEError(f"{flag(name)} is for a map observer. Leave it out, or pass --task search or segment.")
     sources = settings.sources()
     spec = ObserverSpec("The first data set", classes_of(sources[0]), multi_label=sources[0].labelled == "multi")
     for source in sources:
@@ -71,7 +73,7 @@ def transfer_classifier(given: Settings) -> None:
 
     splits = [hold_out(source) for source in sources]
     fitting = [_features(transfer, observer, part, spec) for part, _ in splits]
-    tuning = [_features(transfer, observer, part, spec) for _, part in splits]
+    held_out = [_features(transfer, observer, part, spec) for _, part in splits]
     if not is_first_process():
         return
     features = np.concatenate([summaries for part in fitting for summaries in part.summaries.values()])
@@ -83,8 +85,8 @@ def transfer_classifier(given: Settings) -> None:
     config = replace(config, resampling=settings.resampling or config.resampling)
     write_model(transfer.report.draft, config, head, base, transfer.made_by, Seen.of(*sources))
 
-    tasks = [resolve_task(settings.task, part.source).bound(part.source, observer, spec) for part in tuning]
-    rows = [_held_out_row(played, head, tuning, tasks) for played in tuning[0].summaries]
+    tasks = [resolve_task(settings.task, part.source).bound(part.source, observer, spec) for part in held_out]
+    rows = [_held_out_row(played, head, held_out, tasks) for played in held_out[0].summaries]
     transfer.finish(rows, "--model")
 
 
@@ -129,12 +131,15 @@ def _features(transfer: Transfer, observer: ViTObserver, source: SceneSource, sp
             return {"indices": indices}
         with Referee(setup, indices, settings.seed, settings.glimpse_grid) as referee:
             summaries = [referee.play(roster[name], budget).summary for name, budget in played]
-        return {"indices": indices, "summaries": np.stack(summaries)}  # type: ignore[arg-type]
+        return {"indices": indices, "summaries": np.stack(summaries)}
 
     key = source.fingerprint(), [roster[name].fingerprint for name, _ in played]
+    # A user's policy with no fingerprint may have been edited since a run was cut off.
+    is_unknown = any(is_reference(name) and not roster[name].fingerprint for name, _ in played)
     own = {}
     for start in progress(starts, "Reading features", unit=" batches"):
-        if (batch := transfer.encoded.read(key, start)) is None:
+        batch = None if is_unknown else transfer.encoded.read(key, start)
+        if batch is None:
             batch = encode(start)
             transfer.encoded.write(batch, key, start)
         own[start] = batch

@@ -67,12 +67,6 @@ def _scores(
     rows = []
     for row in results.rows:
         score = with_interval((row["score"], row["ci_low"], row["ci_high"]))
-        rows.append(
-            {
-                "policy": row["policy"].removeprefix(BUILT_IN),
-                "budget": row["budget"],
-                row["metric"]: score,
-                "n": row["n"],
-            }
-        )
+        policy = row["policy"].removeprefix(BUILT_IN)
+        rows.append({"policy": policy, "budget": row["budget"], row["metric"]: score, "n": row["n"]})
     return rows
