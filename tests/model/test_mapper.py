@@ -311,10 +311,12 @@ def test_a_stored_mapper_gives_the_same_maps():
     assert_same(seen_in_grid(load_observer(STORED), Squares().image(0, 64)), expected, 2e-2)
 
 
-def test_a_users_folder_wins_over_the_shipped_name(tmp_path, monkeypatch):
+def test_a_users_folder_under_the_shipped_name_is_opened_by_its_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_model(tiny_model(), "mapper-coco")
-    assert load_observer("mapper-coco").spec.belief_shape is None
+    with pytest.raises(AVEError, match="both a built-in model and a path"):
+        load_observer("mapper-coco")
+    assert load_observer("./mapper-coco").spec.belief_shape is None
     shutil.copytree(STORED, "mapper-coco", dirs_exist_ok=True)
     with pytest.raises(AVEError, match="a classifier and a map observer"):
         load_observer("mapper-coco")
