@@ -26,6 +26,7 @@ BRIEF_REPLY = 64
 REPLY_WITH_TOOLS = 512
 REPLY_WITH_THOUGHTS = 4096
 CHATS_IN_A_BATCH = 8
+SERVE_IT = "Serve it, and pass openai:NAME."
 
 
 @dataclass
@@ -93,31 +94,37 @@ class LocalVLM:
         self._options = {key: value for key, value in ONE_VIEW.items() if hasattr(processor.image_processor, key)}
 
         self._token_side = 1  # until the probes have found it
-        small, large = (self._tokens_of(side) for side in PROBES)
-        squashes = not hasattr(processor.image_processor, "merge_size") and large != 4 * small
-        if squashes:
-            side = self._inputs([_probe(PROBES[0])])["pixel_values"].shape[-1]
-            grid = math.ceil(math.sqrt(self._tokens_of(side)))
-            token_side = math.ceil(side / grid)
-        else:
-            grid = USUAL_GRID
-            token_side = round(PROBES[1] / math.sqrt(self._tokens_of(PROBES[1], do_resize=False)))
-        if not squashes or grid * token_side == side:
-            self._options["do_resize"] = False  # A view already has the size that the model takes.
+        token_side, grid, squashes = self._measured()
         self._token_side = token_side
         self.spec = vlm_spec(name, token_side, grid, squashes, fingerprint)
-        self._costs = Costs(self.model, token_side)
+        if (tokens := self._tokens_of(grid * token_side)) > grid**2:
+            raise AVEError(f"{name} reads {tokens} tokens of a view that would be charged {grid**2}. {SERVE_IT}")
+        pixels = self._inputs([_probe(grid * token_side)])["pixel_values"]
+        passes = math.prod(pixels.shape[:-3]) if squashes else 1
+        self._costs = Costs(self.model, pixels.numel() / 3 / grid**2 if squashes else token_side**2, passes)
         if self.precision == "int8":
             _in_int8(self.model.get_encoder("image"))
 
-    def _tokens_of(self, side: int, **options: Any) -> int:
-        ids = self._inputs([_probe(side)], **options)["input_ids"]
+    def _measured(self) -> tuple[int, int, bool]:
+        """A token's side, a view's grid, and whether every picture costs the same, from what the processor does."""
+        small, large = map(self._tokens_of, PROBES)
+        if hasattr(self.processor.image_processor, "merge_size") or large == 4 * small:
+            self._options["do_resize"] = False
+            return round(PROBES[1] / math.sqrt(self._tokens_of(PROBES[1]))), USUAL_GRID, False
+        side = self._inputs([_probe(PROBES[0])])["pixel_values"].shape[-1]
+        grid = math.ceil(math.sqrt(self._tokens_of(side)))
+        if side % grid == 0:
+            self._options["do_resize"] = False  # A view already has the size that the model takes.
+        return side // grid, grid, True
+
+    def _tokens_of(self, side: int) -> int:
+        ids = self._inputs([_probe(side)])["input_ids"]
         count = int((ids == getattr(self.model.config, "image_token_id", -1)).sum())
         if not count:
-            raise AVEError("This model has no image tokens in its prompt to charge. Serve it, and pass openai:NAME.")
+            raise AVEError(f"This model has no image tokens in its prompt to charge. {SERVE_IT}")
         return count
 
-    def _inputs(self, chats: Sequence[Chat], **options: Any) -> Any:
+    def _inputs(self, chats: Sequence[Chat]) -> Any:
         conversations = [[self._plain(message) for message in chat.messages] for chat in chats]
         texts = self.processor.apply_chat_template(conversations, add_generation_prompt=True, tokenize=False)
         images = [[self._image(view.picture()) for view in chat.views] for chat in chats]
@@ -127,7 +134,7 @@ class LocalVLM:
             padding=True,
             return_tensors="pt",
             add_special_tokens=not (first_token and texts[0].startswith(first_token)),
-            **({"images": images} | self._options | options if any(images) else {}),
+            **({"images": images} | self._options if any(images) else {}),
         )
 
     def _plain(self, message: dict[str, Any]) -> dict[str, Any]:
