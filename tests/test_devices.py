@@ -10,6 +10,7 @@ from PIL import Image
 
 from ave_agents import load_agent
 from ave_scenarios import evaluate
+from blobs import Blobs, ColourMapper
 from elastic_model import load_model, save_model
 from forms import write_parquet
 from helpers import CLASSES, GPU, ROOT, SIMULATING, assert_same, ave, python, read_csv, tinted, tiny_model
@@ -40,6 +41,13 @@ def test_every_observer_scores_as_on_the_cpu(device, kind, folders, model_path, 
     model = ("--task", "reconstruct") if kind == "painter" else ("--model", f"{kind}{model_path}")
     flags = "--data", folders, *model, "--budgets", 8, "--policies", "grid,random", "--fit", "keep"
     assert_same(*scores_on_both(device, tmp_path, *flags), 0.1 if kind == "painter" else 100 / 12)
+
+
+@on_a_gpu
+def test_a_searchs_answer_reaches_the_device(device):
+    envs = gym.make_vec("AVE/Search-v0", 2, data=Blobs(), model=ColourMapper(), budget=4, device=device, tensors=True)
+    envs.reset(seed=0)
+    assert envs.step(torch.zeros(2, 3))[4]["answer"].device.type == device
 
 
 @on_a_gpu

@@ -1,5 +1,7 @@
 """Laws that hold for every registered policy."""
 
+import shutil
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,9 +10,9 @@ from ave_agents import Planner, Policy
 from ave_agents.referee.referee import Referee
 from ave_agents.roster import Roster
 from ave_agents.roster.names import POLICIES, TUNED
-from ave_agents.tuning import Tuning
+from ave_agents.tuning import SHIPPED, Tuning
 from ave_env import AVEError, Layout, Needle, open_scenes
-from ave_env.episodes.setup import Setup
+from ave_env.episodes import Setup
 from elastic_model import load_observer
 from helpers import assert_same, noise
 
@@ -178,3 +180,20 @@ def test_a_bad_plan_is_refused(setup, boxes, cause):
 def test_an_unknown_policy_is_refused(roster, name, cause):
     with pytest.raises(AVEError, match=cause):
         roster[name]
+
+
+@pytest.mark.parametrize("name", ["ppo", "grid", "ppo@0.8", "shuffled:ppo", "shuffled"])
+def test_a_name_that_is_also_a_folder_is_refused(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("ppo", "grid"):
+        (tmp_path / folder).mkdir()
+    with pytest.raises(AVEError, match=r"is both a built-in policy and a path.*\./"):
+        Roster().observer_of(name)
+
+
+def test_a_folder_and_a_built_in_name_can_each_be_asked_for(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(SHIPPED / "sac-needle-v1", "ppo")
+    setup = Setup(Needle(), load_observer("needle-vit"), 1)
+    roster = Roster(Tuning(setup, None))
+    assert [roster[name].record["algorithm"] for name in ("./ppo", "builtin:ppo")] == ["sac", "ppo"]
