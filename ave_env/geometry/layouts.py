@@ -66,12 +66,14 @@ def view_layout(rectangle: Sequence[float] | np.ndarray, tokens: int, squashed: 
     x, y, width, height = map(float, rectangle)
     if squashed:
         columns = rows = math.isqrt(tokens)
-        side = max(width, height) / columns
+        side = min(max(width, height) / columns, width, height)
     else:
         shorter, longer = sorted((width, height))
-        side = min(shorter, longer / _finest(tokens, shorter / longer))
+        side = max(min(shorter, longer / _finest(tokens, shorter / longer)), longer / tokens)
+        # A strip that is thinner than one row of patches is widened to that.
+        width, height = max(width, side), max(height, side)
+        x, y = min(x, 1 - width), min(y, 1 - height)
         columns, rows = (min(tokens, math.ceil(length / side - 1e-3)) for length in (width, height))
-    side = min(side, width, height)
     ys, xs = np.meshgrid(np.linspace(0, height - side, rows), np.linspace(0, width - side, columns), indexing="ij")
     return np.stack([x + xs.ravel(), y + ys.ravel(), np.full(xs.size, side)], axis=-1).astype(np.float32)
 
