@@ -189,13 +189,13 @@ def _limit(case: Case, source: SceneSource, settings: Settings) -> int:
 
 
 def _rival(name: str) -> str:
-    """A shipped agent or method goes by its versioned folder."""
-    return str(SHIPPED / name) if (SHIPPED / name).is_dir() else BUILT_IN + name
+    """A shipped agent goes by its versioned folder."""
+    return str(SHIPPED / name) if name.startswith("ppo-") else BUILT_IN + name
 
 
 def _compare(case: Case, source: SceneSource, settings: Settings) -> Results:
     policies = {name: _rival(name) for name in case.rivals}
-    budgets: dict[str, Any] = dict.fromkeys(case.rivals, case.rival_budgets or case.budgets)
+    budgets: dict[str, Any] = {name: case.rival_budgets.get(name, case.budgets) for name in case.rivals}
     if settings.policy:
         policies[_entrant(case, settings)] = settings.policy
         if settings.budgets or case.budgets:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Published(NamedTuple):
-    """A paper's own figure, with its own observer, on the whole of a case's data."""
+    """A paper's own figure, with its own observer. Its name says where its data differs from the case's."""
 
     name: str
     source: str
@@ -27,8 +27,8 @@ class Case(NamedTuple):
     flag: str | None = None
     download: str | None = None
     """The same scenes without that path, for when the case is asked for by name."""
-    rival_budgets: tuple[int, ...] | None = None
-    """The points of the rivals' curves, where they are more than `budgets`."""
+    rival_budgets: Mapping[str, tuple[int, ...]] = {}
+    """The points of each rival's curve, where they are not `budgets`."""
     expected: Mapping[str, Mapping[int, float]] = {}
     """Rivals' scores by budget, as measured in float32 on a CPU."""
     published: tuple[Published, ...] = ()
@@ -87,7 +87,7 @@ V2 = {
 
 V3 = V2 | {
     "needle": V2["needle"]._replace(
-        rival_budgets=(4, 8, 16, 64),
+        rival_budgets=dict.fromkeys(V2["needle"].rivals, (4, 8, 16, 64)),
         expected={
             "grid": {4: 10.6, 8: 10.6, 16: 13.4, 64: 77.0},
             "central": {4: 10.6, 8: 11.4, 16: 13.4, 64: 60.2},
@@ -104,6 +104,21 @@ V3 = V2 | {
             Published("AdaGlimpse", "Pardyl et al. 2024", 70.76, 24 * 16**2),
             Published("AdaGlimpse", "Pardyl et al. 2024", 76.96, 48 * 16**2),
         )
+    ),
+    "digits": Case(
+        *("cluttered-mnist:from={}", 10_000, "classify", "method-digits-v1", (2,), "crop"),
+        rivals=("method-digits-grid-v1", "method-digits-v1"),
+        flag="mnist",
+        download="cluttered-mnist",
+        rival_budgets={"method-digits-grid-v1": (1,), "method-digits-v1": (2, 3)},
+        published=(Published("RAM, at 60 px", "Mnih et al. 2014", 100 - 4.04, 8 * 3 * 12**2),),
+    ),
+    "clutter": Case(
+        *("collage:size=192,from={}", 10_000, "classify", "method-clutter-v1", (2,), "keep"),
+        rivals=("method-clutter-grid-v1", "method-clutter-v1"),
+        flag="cifar10",
+        download="collage:size=192,from=builtin:cifar10",
+        rival_budgets={"method-clutter-grid-v1": (1,), "method-clutter-v1": (2, 3)},
     ),
     "coco-detect": Case(
         *("{}", 5000, "detect", DETR, (625, 1875, 6250), "keep"),
