@@ -11,7 +11,7 @@ from ave_env.scenes import Seen
 from elastic_model import load_model, load_observer, save_model
 from elastic_model.storage import bundle, names
 from elastic_model.storage.saving import NamedModel, read_model, write_model
-from helpers import assert_same, python, tiny_model
+from helpers import assert_same, ave, tiny_model
 
 
 def test_a_saved_model_comes_back_whole(model_path):
@@ -66,10 +66,12 @@ def test_an_adapter_refuses_other_base_weights(tmp_path):
         read_model(tmp_path, lambda _: base._replace(fingerprint="other"))
 
 
-def test_an_unreachable_hub_gets_one_clear_message(tmp_path):
-    offline = {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
-    output = python("-m", "ave_scenarios", "compare", "--out", tmp_path / "out", env=offline, status=2)
-    assert "Hugging Face hub" in output and "--data needle" in output and "Traceback" not in output
+def test_an_unreachable_hub_gets_one_clear_message(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert ave("compare", "--out", tmp_path / "out") == 2
+    message = capsys.readouterr().err
+    assert "Hugging Face hub" in message and "--data needle" in message
 
 
 def authors_checkpoint(width=128, depth=2):
