@@ -15,7 +15,6 @@ from elastic_model.storage.hub import (
 from elastic_model.storage.names import (
     COMPOSED,
     SHIPPED,
-    SHIPPED_MAPPERS,
     WEIGHTS,
     built_in_model,
     find_mapper,
@@ -38,7 +37,6 @@ __all__ = [
     "HUB",
     "REVISIONS",
     "SHIPPED",
-    "SHIPPED_MAPPERS",
     "WEIGHTS",
     "Checkpoint",
     "NamedModel",

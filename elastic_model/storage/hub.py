@@ -34,6 +34,10 @@ COMMIT = re.compile("[0-9a-f]{40}")
 DOWNLOADERS = ("huggingface_hub", "http", "urllib3")
 
 
+class UnreachableError(AVEError):
+    """The hub didn't answer, so asking it for another file would only wait again."""
+
+
 @contextmanager
 def from_hub(what: str) -> Iterator[None]:
     """Turn any failure to download `what` into a message."""
@@ -45,11 +49,12 @@ def from_hub(what: str) -> Iterator[None]:
         # Each release of the hub has its own HTTP client, and hf_xet raises RuntimeError.
         if not isinstance(error, OSError | RuntimeError) and not type(error).__module__.startswith(DOWNLOADERS):
             raise
-        raise _unavailable(what, type(error).__name__) from None
+        kind = UnreachableError if type(error).__name__ == "LocalEntryNotFoundError" else AVEError
+        raise _unavailable(what, type(error).__name__, kind) from None
 
 
-def _unavailable(what: str, cause: str) -> AVEError:
-    return AVEError(
+def _unavailable(what: str, cause: str, kind: type[AVEError] = AVEError) -> AVEError:
+    return kind(
         f"Can't get {what} from the Hugging Face hub, and it is not in the local cache ({cause}). "
         "Check the name and the connection. For a private or gated repository, run `hf auth login`. With no network, "
         "copy the cache from a connected machine and set HF_HOME. `--data needle` needs no download."

@@ -16,7 +16,7 @@ from torch.nn.functional import interpolate
 from ave_env.scenes import imagenet_classes
 from ave_env.support import AVEError
 from elastic_model.networks import ElasticViT, ModelConfig, with_weights
-from elastic_model.storage.hub import DINOV2_SMALL, HUB, VIT_B, from_hub, hub_file
+from elastic_model.storage.hub import DINOV2_SMALL, HUB, VIT_B, UnreachableError, from_hub, hub_file
 from elastic_model.storage.pretrained import Weights, named_classes, patch_weight, tensors_in
 
 LOCAL = "local-dir:"
@@ -158,6 +158,8 @@ def _weights(name: str) -> Weights:
 def _weight_files(name: str) -> list[Path]:
     try:
         return [_file(name, "model.safetensors")]
+    except UnreachableError:
+        raise
     except AVEError:
         with suppress(AVEError):  # Older repositories, such as those of the larger ViTs, have only this.
             return [_file(name, "pytorch_model.bin")]

@@ -70,6 +70,20 @@ def test_a_download_that_drops_is_one_message(kind, monkeypatch):
         load_observer("vit-b")
 
 
+def test_an_unreachable_hub_is_asked_once(monkeypatch):
+    asked = []
+
+    def fail(_, file, **__):
+        asked.append(file)
+        raise errors.LocalEntryNotFoundError("no connection")
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
+    with pytest.raises(AVEError, match="Check the name and the connection"):
+        load_observer("vit-b")
+    assert asked == ["model.safetensors"]
+
+
 def test_a_download_is_pinned_and_an_earlier_releases_cache_serves_it(tmp_path, monkeypatch):
     """That release asked for the main branch, and the cache filed what came under its commit."""
     asked = []
