@@ -255,7 +255,7 @@ def test_ctrl_c_saves_the_run(folders, observer, tmp_path, monkeypatch):
 def test_a_finished_run_goes_on_with_more_steps_and_keeps_the_earlier_agent(tmp_path, algorithm):
     sizes = SMALL if algorithm == "ppo" else {"n_envs": 4, "steps": 32}
     settings = AgentSettings(algorithm, tmp_path, **sizes)
-    scenes = open_scenes("needle", "train")
+    scenes = Subset(open_scenes("needle", "train"), np.arange(40))
     observer = load_observer("needle-vit")
     short = trained(settings, scenes, observer).network.state_dict()
     longer = trained(replace(settings, steps=64), scenes, observer).network.state_dict()
@@ -360,7 +360,8 @@ def test_an_agent_trains_and_plays_with_its_models_wide_opening(tmp_path):
     assert first_sides(72, opening_grid=8, budget=72) == {0.125}
 
 
-def test_a_supervised_agent_learns_from_boxes_to_look_at_the_needle(tmp_path):
+def test_a_supervised_agent_learns_from_boxes_to_look_at_the_needle(tmp_path, monkeypatch):
+    monkeypatch.setattr("ave_agents.rl.train.HELD_OUT_SCENES", 8)  # It is judged below.
     command = "train-agent", "--data", "needle", "--algorithm", "supervised", "--out", tmp_path
     assert ave(*command, "--steps", 2400, "--n-envs", 16) == 0
     own, shuffled = evaluate("needle", policies=[tmp_path, f"shuffled:{tmp_path}"], budgets=16, limit=60).rows

@@ -319,7 +319,7 @@ def test_a_users_folder_under_the_shipped_name_is_opened_by_its_path(tmp_path, m
     assert load_observer("./mapper-coco").spec.belief_shape is None
     shutil.copytree(STORED, "mapper-coco", dirs_exist_ok=True)
     with pytest.raises(AVEError, match="a classifier and a map observer"):
-        load_observer("mapper-coco")
+        load_observer("./mapper-coco")
     assert load_observer("mapper-coco/mapper.json").spec.classes == CLASSES
     assert load_observer("mapper-coco/model.json").spec.belief_shape is None
 
