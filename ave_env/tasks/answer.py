@@ -57,6 +57,7 @@ class Answer(Task):
     fingerprint = "answer"
     loader = "elastic_model.vlms:load_vlm"
     default_fit = "keep"
+    is_chat = True
 
     def default_model(self, source: SceneSource) -> str:
         return USUAL_VLM
