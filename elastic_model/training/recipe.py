@@ -73,7 +73,7 @@ def classes_of(source: SceneSource) -> tuple[str, ...]:
         raise AVEError("Training needs labelled scenes, such as class folders. `ave adapt` needs none.")
     if source.classes is not None:
         return tuple(source.classes)
-    return tuple(map(str, range(1 + int(Labels(source, None)(np.arange(len(source))).max()))))
+    return tuple(map(str, range(1 + int(Labels(source, None)(np.arange(source.origin_period())).max()))))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ave_env import AVEError, ObserverSpec, open_scenes
+from ave_env import AVEError, ObserverSpec, SceneSource, open_scenes
 from ave_env.tasks.labels import Labels
 from elastic_model import load_model
 from elastic_model.networks import autocast, int8_available
@@ -18,7 +18,7 @@ from elastic_model.storage.bundle import load_bundle
 from elastic_model.training import train
 from elastic_model.training.augment import Tokens, patchmix
 from elastic_model.training.batches import Batches
-from elastic_model.training.recipe import PRESETS, Recipe
+from elastic_model.training.recipe import PRESETS, Recipe, classes_of
 from elastic_model.training.sampling import Sampling
 from elastic_model.training.teacher import View
 from helpers import (
@@ -139,6 +139,27 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(data
     assert record["step"] == 4 and all(tensor.isfinite().all() for tensor in tensors.values())
     with pytest.raises(AVEError, match=r"--lr 0.003, not 0.0001"):
         train.train_model(replace(recipe, lr=1e-4), open_scenes(data))
+
+
+def test_bare_labels_are_read_once_for_each_origin():
+    """As in an endless collage of a few pictures."""
+
+    class Repeating(SceneSource):
+        def __len__(self):
+            return 3000
+
+        def origin_period(self):
+            return 3
+
+        def image(self, index, size):
+            return noise()
+
+        def label(self, index):
+            reads.append(index)
+            return index % 3
+
+    reads = []
+    assert classes_of(Repeating()) == ("0", "1", "2") and max(reads) == 2
 
 
 def test_training_starts_from_a_checkpoint(data, model_path, tmp_path):
