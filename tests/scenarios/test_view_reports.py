@@ -122,7 +122,7 @@ def test_further_metrics_have_columns_and_paired_differences():
     assert [(row["pixels"], row["gflops"]) for row in results.rows[:2]] == [(1024, 2), (2048, 4)]
     assert results.rows[0]["silent_low"] == pytest.approx(23.66, abs=0.01), "Wilson's, for 5 of 10"
     leads = {row["metric"]: row["difference"] for row in results.differences if row["policy"] == "both"}
-    assert leads == {"found": 50, "silent": -50} and "-50.0 (" in str(results)
+    assert leads == {"found": 50, "silent": -50} and "0.0 (0.0, 27.8)" in str(results)
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")
@@ -130,6 +130,7 @@ def test_an_unknown_cost_is_blank_and_the_report_draws_views_and_plain_text(tmp_
     results = compared(Reader(), out=tmp_path)
     assert {row["gflops"] for name in ("results", "scenes") for row in read_csv(tmp_path / f"{name}.csv")} == {""}
     assert "nan" not in str(results) and "gflops" not in results.figures
+    assert "-50.0 (" in (tmp_path / "results.md").read_text(), "the paired difference in a further metric"
     page = (tmp_path / "report.html").read_text()
     assert "&lt;b&gt;=reply" in page and "&lt;i&gt; 0.90" in page and "<b>=" not in page
     drawn = set(re.findall(r'<rect class="glimpse" x="(.*?)" y="(.*?)" width="(.*?)" height="(.*?)"', page))

@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,7 +28,8 @@ from ave_scenarios.reporting import (
 )
 
 DENSITY_CELLS = 64
-MOST_LABELLED = 4
+MOST_OUTLINED = 12
+MOST_LABELLED = 3
 
 
 def without_threshold(name: str) -> str:
@@ -60,7 +62,7 @@ def _name(curve: Sequence[Scored], scores: Sequence[Scored]) -> str:
 
 
 def _title(scores: Sequence[Scored]) -> str:
-    model = "" if _several_models(scores) else f"{scores[0].model_label[-40:]}, "
+    model = "" if _several_models(scores) else f"{shortened(scores[0].model_label, 44)}, "
     return f"{model}n = {scores[0].count:,}{', 95% intervals' if scores[0].has_interval else ''}"
 
 
@@ -136,6 +138,10 @@ def looks(scores: Sequence[Scored], columns: int | None) -> Figure:
     return figure
 
 
+def _caption(text: str) -> str:
+    return textwrap.fill(shortened(text, 46), 25)
+
+
 @styled
 def gallery(scores: Sequence[Scored]) -> Figure:
     """Each policy's boxes in a few episodes, beside what the observer saw."""
@@ -152,14 +158,21 @@ def gallery(scores: Sequence[Scored]) -> Figure:
             trace(left, episode.glimpses)
             show(right, episode.seen)
             for axes in [left] if episode.seen_is_view else [left, right]:
-                point_out(axes, episode.targets, episode.answer, episode.detections, episode.labels[:MOST_LABELLED])
+                point_out(
+                    axes,
+                    episode.targets,
+                    episode.answer,
+                    episode.detections[:MOST_OUTLINED],
+                    episode.labels[:MOST_LABELLED],
+                )
                 axes.set(xlim=(0, episode.extent[0]), ylim=(episode.extent[1], 0))
-            left.set_title(shortened(scored.words(place)[0], 22), fontsize=8)
-            right.set_title(shortened(episode.verdict, 24), fontsize=8)
+            left.set_title(_caption(scored.words(place)[0]), fontsize=8)
+            right.set_title(_caption(episode.verdict), fontsize=8)
             row[0].set_ylabel(shortened(scored.label, 24), fontsize=9)
     truth = "the full view's answer" if shown[0].setup.task.truth_needs_observer else "the truth"
     seen = "the last view" if episodes[0][0].seen_is_view else "what was seen"
-    figure.suptitle(f"Budget {shown[0].entry.budget}. Left: boxes, and {truth}. Right: {seen}, and the answer.")
+    title = f"Budget {shown[0].entry.budget}. Left: boxes, and {truth}. Right: {seen}, and the answer."
+    figure.suptitle(title, fontsize=11 if len(places) > 2 else 9)
     drawn = [episode for row in episodes for episode in row]
     with_targets = any(len(episode.targets) for episode in drawn)
     key(figure, with_targets, drawn[0].answer is not None, any(len(episode.detections) for episode in drawn))

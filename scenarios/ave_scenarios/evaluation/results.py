@@ -154,7 +154,7 @@ class Results:
                 report.data(name, rows)
         report.data("results", self.rows)
         report.data("scenes", tables.per_episode(self._scores))
-        report.text("results.md", "\n".join(as_markdown(*table) for table in self._tables))
+        report.text("results.md", "\n".join(as_markdown(*table) for table in self._details))
         report.text("results.tex", self.latex)
         if self._traced:
             with atomic(report.draft / "trajectories.parquet") as partial:
@@ -163,7 +163,7 @@ class Results:
             write_chats(report.draft / "chats.parquet", self._scores)
         for name, figure in self.figures.items():
             report.figure(name, figure, ["png"] if name == "gallery" else ["png", "pdf", "svg"])
-        html = page(self._scores, self._overviews, self._tables, self.figures, self.notes, self.record)
+        html = page(self._scores, self._overviews, self._details, self.figures, self.notes, self.record)
         report.text("report.html", html)
         report.record(self.record)
         self.folder = report.folder
@@ -217,11 +217,19 @@ class Results:
             caption += " Several seeds are scored by their interquartile mean, and the interval covers them too."
         return self._for_each_part(tables.summary, caption)
 
+    @cached_property
+    def _details(self) -> list[Table]:
+        """With the paired differences in each further metric too."""
+        extent = _extent(self._scores[0])
+        further = [Table(tables.summary(self._scores, name), f"{name}, {extent}.") for name in self._metrics[1:]]
+        return [*self._tables, *further]
+
     def _for_each_part(self, rows_of: Callable[[Sequence[Scored], str], list[Row]], caption: str) -> list[Table]:
-        """The main table under this caption, and then one for each further metric and each group."""
+        """The main table under this caption, one of any further metrics, and one for each group."""
         main, *further = self._metrics
         parts = [Table(rows_of(self._scores, main), caption)]
-        parts += [Table(rows_of(self._scores, name), f"{name}, {_extent(self._scores[0])}.") for name in further]
+        if further:
+            parts.append(Table(tables.side_by_side(self._scores, further), "Further scores, on the same episodes."))
         for name, scores in self._groups_apart.items():
             parts.append(Table(rows_of(scores, main), f"Only {name}, {_extent(scores[0])}."))
         return parts

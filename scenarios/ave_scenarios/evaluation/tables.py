@@ -57,6 +57,17 @@ def summary(scores: Sequence[Scored], metric: str) -> list[Row]:
     return rows
 
 
+def side_by_side(scores: Sequence[Scored], metrics: Sequence[str]) -> list[Row]:
+    """A column for each of these metrics. None is in bold, as lower is better in some."""
+    several = len({scored.model for scored in scores}) > 1
+    rows = []
+    for scored in scores:
+        row: Row = {"model": scored.model_label} if several else {}
+        row |= {"policy": scored.label, "budget": scored.entry.budget}
+        rows.append(row | {metric: with_interval(scored.estimate(metric)) for metric in metrics})
+    return rows
+
+
 def _lead_in_words(scored: Scored, baseline: Scored | None, metric: str) -> tuple[str, str]:
     """The difference and its p."""
     if baseline is None:

@@ -31,7 +31,6 @@ from ave_scenarios.reporting.record import (
     check_repeat,
     code_fingerprint,
     read_run,
-    recorded_fingerprints,
     recorded_settings,
     run_record,
 )
@@ -85,7 +84,6 @@ __all__ = [
     "point_out",
     "printable",
     "read_run",
-    "recorded_fingerprints",
     "recorded_settings",
     "run_record",
     "scene_pixels",

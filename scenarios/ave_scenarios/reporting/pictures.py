@@ -59,7 +59,7 @@ def point_out(
 ) -> None:
     """Outline the targets and the detections, each (K, 4), label the first of the latter, and ring the answer."""
     outline(axes, targets, TARGET, 1.2)
-    outline(axes, detections, ANSWER, 0.7)
+    outline(axes, detections, ANSWER, 0.5)
     tag = {"facecolor": ANSWER, "linewidth": 0, "pad": 0.5}
     for (x, y, *_), label in zip(detections, labels, strict=False):
         axes.text(x, y, shortened(label, 20), fontsize=4.5, va="bottom", bbox=tag, clip_on=True, in_layout=False)
@@ -84,7 +84,7 @@ def trace(axes: Any, glimpses: np.ndarray, text_size: float = 6) -> None:
 
 def key(figure: Any, with_targets: bool, with_answers: bool, with_detections: bool) -> None:
     """A legend for the marks above."""
-    marks: dict[str, Any] = {"glimpses and patches": Patch(facecolor=GLIMPSE, edgecolor="black")}
+    marks: dict[str, Any] = {"where it looked": Patch(facecolor=GLIMPSE, edgecolor="black")}
     if with_targets:
         marks["the goal, as labelled"] = Patch(facecolor="none", edgecolor=TARGET, linewidth=2)
     if with_detections:

@@ -103,13 +103,9 @@ def recorded_settings(
         yield values | {"out": Path(f"{out}-repeat")}
 
 
-def recorded_fingerprints(path: str | os.PathLike | None) -> dict[str, str | None]:
-    return read_run(path).get("fingerprints", {}) if path else {}
-
-
 def check_repeat(path: str | os.PathLike | None, fingerprints: Mapping[str, str | None]) -> None:
     """Say which inputs are no longer those of the run being repeated."""
-    recorded = recorded_fingerprints(path)
+    recorded = read_run(path).get("fingerprints", {}) if path else {}
     for name, fingerprint in fingerprints.items():
         if path and fingerprint is None:
             print(f"Warning: {name} has no fingerprint, so it may differ from the recorded run's.", file=sys.stderr)

@@ -77,10 +77,15 @@ def shareable(value: Any) -> Any:
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:
-    """Each name `without_folders`, but with as many as it takes to tell them apart."""
+    """Each name `without_folders`, and with any revision abbreviated, as far as still tells them apart."""
     distinct = set(names)
-    attempts = ({name: without_folders(name, kept) for name in distinct} for kept in count())
-    return next(short for short in attempts if len(set(short.values())) == len(distinct))
+    for kept in count():
+        short = {name: without_folders(name, kept) for name in distinct}
+        if not kept:
+            short = {name: re.sub(r"(@[0-9a-f]{7})[0-9a-f]{33}", r"\1", text) for name, text in short.items()}
+        if len(set(short.values())) == len(distinct):
+            break
+    return short
 
 
 def _formatted(rows: Sequence[Row], style: str, escape: Any, bold: str = "{}", **options: Any) -> str:
