@@ -13,7 +13,6 @@ from ave_agents.referee import Referee, Rollout
 from ave_env.geometry import Layout, rectangle_around
 from ave_env.observers import object_array
 from ave_env.support import AVEError, atomic, digest, scramble
-from ave_env.tasks import Answer
 from ave_scenarios.evaluation.chat_records import chats_of
 from ave_scenarios.evaluation.entries import Entry
 from ave_scenarios.reporting import code_fingerprint
@@ -60,7 +59,7 @@ def play_batch(
     if goals is not None and all(isinstance(goal, str) for goal in goals):
         outcomes["goal_text"] = object_array([str(goal) for goal in goals])
     logs = _logs(scorer, rollout) if logged else []
-    if traced and isinstance(scorer.setup.task, Answer):  # A reply after every step would be paid for, and never read.
+    if traced and scorer.setup.task.is_chat:  # A reply after every step would be paid for, and never read.
         return Batch(indices, outcomes | {"chat": chats_of(scorer, rollout, entry.budget)}, logs, {})
     return Batch(indices, outcomes, logs, _traced(scorer, rollout) if traced else {})
 
