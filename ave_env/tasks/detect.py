@@ -1,13 +1,14 @@
 """Detection: give every object's box."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ave_env.geometry import Tiling, usual_tile
 from ave_env.observers import object_array
-from ave_env.scenes import Scene, SceneSource, load_scene
+from ave_env.scenes import BrokenSceneError, Scene, SceneSource, load_scene
 from ave_env.sensor import scene_size
 from ave_env.support import AVEError, digest
 from ave_env.tasks.depiction import TOP, Depiction, Guess
@@ -22,6 +23,7 @@ SHOWN = 0.1
 """Boxes under this confidence are scored, but not drawn."""
 MOST_SHOWN = 100
 MAP_SIZE = 56
+SCENES_TRIED = 16
 NO_BOXES = (
     "Scoring a detector needs scenes with boxes, as COCO, YOLO and VOC data have, and these have none. "
     "Pass such data as --data, without --unlabelled. `ave find` needs none."
@@ -70,10 +72,14 @@ class Detect(Task):
         """What the classes of a belief and of the truth index."""
 
     def default_budgets(self) -> list[int]:
-        """One view; and a quarter, a half and all of those that `tiles` takes on the first scene."""
-        size = scene_size(load_scene(self.source, 0, self.spec.scene_size, "keep"))
-        side = usual_tile(size, self.spec.glimpse_grid * self.spec.patch_size)
-        views = 1 + len(Tiling.of(size, side).rectangles())
+        """One view; and a quarter, a half and all of those that `tiles` takes at most, on a few of the scenes."""
+        view = self.spec.glimpse_grid * self.spec.patch_size
+        tried = range(0, len(self.source), len(self.source) // SCENES_TRIED + 1)
+        sizes = []
+        for index in tried:
+            with suppress(BrokenSceneError):  # Whoever plays this scene will report it.
+                sizes.append(scene_size(load_scene(self.source, index, self.spec.scene_size, "keep")))
+        views = 1 + max((len(Tiling.of(size, usual_tile(size, view)).rectangles()) for size in sizes), default=0)
         return [count * self.spec.glimpse_grid**2 for count in sorted({1, views // 4, views // 2, views} - {0})]
 
     # One episode

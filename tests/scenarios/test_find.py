@@ -14,7 +14,7 @@ import ave_scenarios
 import detecting
 from ave_env import AVEError
 from ave_env.scenes.generators.samples import photograph
-from ave_scenarios.finding import phrases_in
+from ave_scenarios.finding import phrases_in, pictures_in
 from detecting import VIEW, painted, scattered, squares, write_coco
 from helpers import TORCHRUN, assert_same, ave, python, save
 from large import write_repeating
@@ -68,6 +68,12 @@ def test_pictures_come_in_any_form(tmp_path):
         assert [*map(boxes_of, ave_scenarios.find(several, model=squares))] == [BOXES]
     for pair in ([PICTURE * 0, file], (PICTURE * 0, PICTURE), np.stack([PICTURE * 0, PICTURE])):
         assert [*map(boxes_of, ave_scenarios.find(pair, model=squares))] == [[], BOXES]
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 2000), (900, 2)])
+def test_a_picture_may_have_any_shape(size):
+    found = ave_scenarios.find(painted(*size, [(0, 0, *size, "red")]), model=squares, effort=1)
+    assert (boxes_of(found), found.size, found.unseen) == ([(0, 0, *size, "red")], size, 0)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +135,7 @@ def test_a_result_keeps_the_fields_of_format_1_and_its_drawing_is_small(tmp_path
     fields = "image found words box confidence tokens gflops best_guess size glimpses path_picture"
     assert result.keys() >= set(fields.split())
     drawing = tmp_path / "out" / result["path_picture"]
+    assert len(pictures_in(f"{tmp_path}/**/*.jpg").pictures) == 1
     assert np.asarray(Image.open(drawing)).std() > 10
     assert drawing.stat().st_size < 1.2 * (tmp_path / "coffee.jpg").stat().st_size
 

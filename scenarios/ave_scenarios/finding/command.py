@@ -1,5 +1,6 @@
 """Flags and files for `ave find`."""
 
+import hashlib
 import io
 import json
 import os
@@ -82,7 +83,7 @@ def run(settings: Settings) -> None:
         words, settings.model, settings.effort, settings.budget, settings.threshold, device, settings.precision
     )
     detector = finder.detector
-    model = detector.spec.fingerprint or detector.spec.name
+    model = detector.spec.fingerprint or (detector.spec.name, _code_of(settings.model))
     search = digest(FORMAT, model, detector.precision, finder.phrases, finder.effort, finder.budget, finder.threshold)
     require_agreement({"the number of pictures": len(pictures), "the words, model or settings": search})
     ids = CocoIds(settings.coco_ids, [picture.name for picture in pictures.values()], finder.phrases or detector.labels)
@@ -117,6 +118,13 @@ def _paths_and_words(settings: Settings) -> tuple[Sequence[str], str | None]:
     if not paths or is_image(last):
         raise AVEError('Give pictures, and then what to look for: ave find street.jpg "a red umbrella"')
     return paths, last
+
+
+def _code_of(model: str | None) -> str | None:
+    """Stands for the file that defines a function, so that no run resumes with results from before it was edited."""
+    module = sys.modules.get((model or "").partition(":")[0].removesuffix(".py"))
+    file = getattr(module, "__file__", None)
+    return file and hashlib.sha256(Path(file).read_bytes()).hexdigest()
 
 
 def _key(picture: Picture) -> str:

@@ -1,7 +1,6 @@
 """The task `detect`, played by `greedy` on pictures that have no labels."""
 
 import math
-import os
 import re
 from collections.abc import Sequence
 from functools import lru_cache
@@ -91,7 +90,9 @@ class Finder:
         self.budget = budget
 
         model = USUAL_MODEL if model is None else model
-        load: Any = _loaded_once if isinstance(model, str | os.PathLike) else load_detector
+        # A folder or a function may have changed since the last call.
+        is_published = isinstance(model, str) and model.startswith((USUAL_MODEL, "owl-vit", "hf-hub:"))
+        load: Any = _loaded_once if is_published else load_detector
         self.detector: Detector = load(model, device, precision)
         if budget is not None and budget < self.detector.spec.glimpse_grid**2:
             self.detector = self.detector.with_grid(math.isqrt(budget))

@@ -10,6 +10,7 @@ from PIL import Image
 
 from ave_env.scenes import ReadSummary, SceneSource, Subset, is_image, open_scenes
 from ave_env.support import AVEError
+from ave_scenarios.reporting import read_run
 
 
 class Picture(NamedTuple):
@@ -83,12 +84,21 @@ def _in_folder(folder: Path) -> Pictures:
 def _matching(pattern: str) -> Pictures:
     paths = sorted(map(Path, glob.glob(os.path.expanduser(pattern), recursive=True)))  # noqa: PTH111, PTH207
     files = [path for path in paths if is_image(path.name) and path.is_file()]
-    if not files:
+    others = set(paths) - set(files) - {parent for file in files for parent in file.parents}
+    drawn = {file for folder in {file.parent for file in files} for file in _written_by_a_run(folder)} & set(files)
+    if not (files := [file for file in files if file not in drawn]):
         raise AVEError(f"The pattern {pattern} matches no picture.")
     summary = ReadSummary()
-    others = set(paths) - set(files) - {parent for file in files for parent in file.parents}
+    summary.pass_over(sorted(drawn), "written by an earlier run")
     summary.pass_over(sorted(others), "they match the pattern, but are not pictures")
     return Pictures([*map(_file, files)], True, summary.remarks)
+
+
+def _written_by_a_run(folder: Path) -> list[Path]:
+    try:
+        return [folder / name for name in read_run(folder).get("files", ())]
+    except AVEError:
+        return []
 
 
 def _file(path: Path) -> Picture:
