@@ -65,9 +65,9 @@ class Detect(Task):
         sought = self.classes or in_the_data or None
         self._numbers = class_map(in_the_data, sought or ())
         if self.observer:
-            if not hasattr(self.observer, "looking_for"):
+            if not (looking_for := getattr(self.observer, "looking_for", None)):
                 raise AVEError(f"{self.spec.name} is not a detector. Use owl-vit, or pass a function as the model.")
-            self.observer = self.observer.looking_for(sought)
+            self.observer = looking_for(sought)
         self.names: Sequence[str] = getattr(self.observer, "labels", sought or ())
         """What the classes of a belief and of the truth index."""
 

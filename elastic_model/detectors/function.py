@@ -39,8 +39,8 @@ class FunctionDetector(Detector):
     def _proposals(self, size: tuple[int, int], given: Any) -> Proposals:
         name = self.spec.name
         try:
-            rows = [(*map(float, numbers), _as_text(label)) for *numbers, label in given]
-            values = np.array([row[:-1] for row in rows]).reshape(len(rows), 5)
+            rows = [([*map(float, numbers)], _as_text(label)) for *numbers, label in given]
+            values = np.array([numbers for numbers, _ in rows]).reshape(len(rows), 5)
         except (TypeError, ValueError):
             raise AVEError(
                 f"{name} must return a list of (x, y, width, height, confidence, label), not {given!r:.80}."
@@ -53,7 +53,7 @@ class FunctionDetector(Detector):
             raise AVEError(f"{name} gave the confidence {outside[0]:g}. It must be from 0 to 1, and come fifth.")
         if len(boxes) and 0 < boxes.max() <= 1 and boxes[:, 2:].max() < 1:
             raise AVEError(f"{name} gave boxes smaller than a pixel. Give them in the picture's pixels, not fractions.")
-        return Proposals(boxes / np.tile(size, 2), confidences, [row[-1] for row in rows])
+        return Proposals(boxes / np.tile(size, 2), confidences, [label for _, label in rows])
 
 
 def _as_text(label: Any) -> str:

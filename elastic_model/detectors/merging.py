@@ -54,7 +54,7 @@ def _made_whole(corners: np.ndarray, confidences: np.ndarray, views: np.ndarray,
     at_edge = outwards * (frames[views] - corners) < margins[views]  # (K, 4)
     members = {view: np.flatnonzero(views == view) for view in np.unique(views).tolist()}
 
-    links = []  # Pairs of a cut box, and a box that shows more of its object.
+    links: list[tuple[int, int]] = []  # Pairs of a cut box, and a box that shows more of its object.
     is_cut = np.zeros(len(corners), bool)
     for view, other in _overlapping(frames, list(members)):
         seen_past = outwards * (frames[other] - frames[view]) > margins[view]

@@ -48,7 +48,7 @@ class OwlDetector(Detector):
         side = self.spec.glimpse_grid * self.spec.patch_size
         squashed = [Image.fromarray(picture).resize((side, side), Image.Resampling.BICUBIC) for picture in pictures]
         with autocast("float32", self.network.backbone.device):
-            codes = self._described(np.stack(squashed))
+            codes = self._described(np.array(squashed))
             embeddings = torch.stack([self.network.embedding(phrase) for phrase in words])
             logits, classes = (codes[..., :-5] @ embeddings.T + codes[..., -5:-4]).max(-1)
         corners = box_convert(codes[..., -4:], "cxcywh", "xyxy")

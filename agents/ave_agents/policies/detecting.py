@@ -10,7 +10,7 @@ from ave_agents.policies.game import Briefing, Game
 from ave_agents.policies.moves import Move
 from ave_agents.policies.policy import Policy
 from ave_env.geometry import USUAL_OVERLAP, Tiling, usual_tile
-from ave_env.support import require_between, require_count
+from ave_env.support import AVEError, require_between, require_count
 
 FEWEST_AT_ONCE = 3
 """`greedy` chooses this many views before it reads the belief again, or half as many as it has taken."""
@@ -29,15 +29,21 @@ class ViewPolicy(Policy):
     env_settings = MappingProxyType({"opening": False})
 
 
+def _sizes(briefing: Briefing) -> np.ndarray:
+    if briefing.sizes is None:
+        raise AVEError("This policy takes views, so it needs a detector or a vision-language model.")
+    return briefing.sizes
+
+
 def whole(briefing: Briefing) -> Move:
     """A view of each whole scene."""
-    return next(in_turn(briefing, [[(0, 0, *size)] for size in briefing.sizes]))
+    return next(in_turn(briefing, [[(0, 0, *size)] for size in _sizes(briefing)]))
 
 
-def in_turn(briefing: Briefing, plans: Sequence[Sequence]) -> Iterator[Move]:
+def in_turn(briefing: Briefing, plans: Sequence[Sequence | np.ndarray]) -> Iterator[Move]:
     """The moves that take each episode's rectangles, which are in its scene's pixels."""
     for rectangles in zip_longest(*plans, fillvalue=[np.nan] * 4):
-        yield Move(briefing.views(np.array(rectangles, np.float64) / briefing.sizes.max(1, keepdims=True)))
+        yield Move(briefing.views(np.array(rectangles, np.float64) / _sizes(briefing).max(1, keepdims=True)))
 
 
 def closer_views(briefing: Briefing) -> int:
@@ -46,10 +52,11 @@ def closer_views(briefing: Briefing) -> int:
 
 
 def tile_side(briefing: Briefing, size: Sequence[int], given: int | None = None) -> int:
+    assert briefing.spec
     return given or usual_tile(size, briefing.glimpse_grid * briefing.spec.patch_size)
 
 
-def framing(box: np.ndarray, side: float, size: Sequence[float]) -> np.ndarray:
+def framing(box: np.ndarray, side: float, size: np.ndarray) -> np.ndarray:
     """A square of whole pixels round a box's middle, slid inside a scene of this size, and cut to it if need be."""
     lengths = np.minimum(np.ceil(side), size)
     corner = np.rint(box[:2] + box[2:4] / 2 - lengths / 2).clip(0, size - lengths)
@@ -82,7 +89,7 @@ class Tiles(ViewPolicy):
 
     def choose_steps(self, game: Game) -> Iterator[Move]:
         briefing = game.briefing
-        tilings = [Tiling.of(size, tile_side(briefing, size, self.size), self.overlap) for size in briefing.sizes]
+        tilings = [Tiling.of(size, tile_side(briefing, size, self.size), self.overlap) for size in _sizes(briefing)]
         yield whole(briefing)
         yield from in_turn(briefing, [tiling.rectangles()[: closer_views(briefing)] for tiling in tilings])
 
@@ -105,7 +112,7 @@ class GreedyTiles(Tiles):
 
     def choose_steps(self, game: Game) -> Iterator[Move]:
         briefing = game.briefing
-        searches = [TileSearch(size, tile_side(briefing, size, self.size), self.overlap) for size in briefing.sizes]
+        searches = [TileSearch(size, tile_side(briefing, size, self.size), self.overlap) for size in _sizes(briefing)]
         allowed = [min(search.views_at(self.effort) - 1, closer_views(briefing)) for search in searches]
         yield whole(briefing)
         taken = 0
@@ -185,7 +192,7 @@ class BoxOracle(ViewPolicy):
 
     def choose_steps(self, game: Game) -> Iterator[Move]:
         briefing = game.briefing
-        episodes = zip(briefing.targets, briefing.sizes, strict=True)  # type: ignore[arg-type]
+        episodes = zip(briefing.targets, _sizes(briefing), strict=True)  # type: ignore[arg-type]
         plans = [self._frames(briefing, targets[:, :4] * size.max(), size) for targets, size in episodes]
         yield whole(briefing)
         yield from in_turn(briefing, [plan[: closer_views(briefing)] for plan in plans])
@@ -193,7 +200,7 @@ class BoxOracle(ViewPolicy):
     def _frames(self, briefing: Briefing, boxes: np.ndarray, size: np.ndarray) -> list[np.ndarray]:
         """A box gets no view of its own if an earlier one holds it, or if only the whole scene would."""
         closest = briefing.geometry.closest(briefing.glimpse_grid) * size.max()
-        if briefing.spec.belief == "boxes":
+        if briefing.spec and briefing.spec.belief == "boxes":
             closest = max(closest, tile_side(briefing, size.tolist()))
         frames: list[np.ndarray] = []
         for box in boxes[np.argsort(boxes[:, 2:].max(1), kind="stable")]:

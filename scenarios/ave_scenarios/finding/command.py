@@ -1,5 +1,6 @@
 """Flags and files for `ave find`."""
 
+import gc
 import hashlib
 import io
 import json
@@ -184,6 +185,7 @@ def _search(finder: Finder, picture: Picture, draw: bool) -> Searched:
         drawing = io.BytesIO()
         options = {"quality": JPEG_QUALITY, "optimize": True}
         found.figure().savefig(drawing, format="jpeg", dpi=DOTS_PER_INCH, pil_kwargs=options)
+        gc.collect(1)  # A figure is a cycle of references, and dozens would pile up.
         files[".jpg"] = drawing.getvalue()
     shapes, note = as_geojson(found, picture.held) if isinstance(picture.held, Path) else (None, "")
     if shapes:

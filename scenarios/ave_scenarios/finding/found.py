@@ -106,9 +106,12 @@ class Found:
         tag = {"facecolor": ANSWER, "edgecolor": "none", "pad": 1}
         for (x, y, across, _), confidence, label in reversed(self.detections[:MOST_NAMED]):
             has_room = x < 0.8 * width
-            place = {"ha": "left" if has_room else "right", "va": "bottom" if y > 0.05 * height else "top"}
+            sideways = "left" if has_room else "right"
+            upwards = "bottom" if y > 0.05 * height else "top"
             text = f"{shortened(printable(label), 24)} {confidence:.2f}"
-            axes.text(x if has_room else x + across, y, text, fontsize=7, bbox=tag, parse_math=False, **place)
+            axes.text(
+                x if has_room else x + across, y, text, ha=sideways, va=upwards, size=7, bbox=tag, parse_math=False
+            )
         outcome = self._counts() if self else f"Not found: {printable(self.words) or 'any object'}"
         if not self and self.best_guess:
             outline(axes, np.array([self.best_guess]), ANSWER, 0.6)
