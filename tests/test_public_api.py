@@ -16,14 +16,14 @@ from helpers import ROOT, ave
 pytestmark = pytest.mark.usefixtures("without_figures")
 
 NAMES = {
-    "ave_env": "AVEError Belief Depiction Geometry Layout Needle Observer ObserverSpec Perturbation Scene "
-    "SceneSource Sensed StatefulObserver Task Transition "
+    "ave_env": "AVEError Belief Depiction Geometry Layout Needle Observer ObserverSpec Perturbation Question Scene "
+    "SceneSource Sensed StatefulObserver Task Transition View ViewObserver "
     "action_to_glimpse glimpse_to_action open_scenes sense",
     "ave_env.wrappers": "NoisySensor PyramidActions VectorNoisySensor VectorPyramidActions",
     "elastic_model": "ElasticViT ModelConfig from_timm load_model load_observer make_observer save_model",
     "ave_agents": "Briefing Planner Policy TokenExtractor from_sb3 load_agent make_vec_env "
     "oracle_demonstrations register_policy settings_of",
-    "ave_scenarios": "Found Results evaluate find",
+    "ave_scenarios": "Answered Detection Found Results ask evaluate find",
 }
 FLAGS = json.loads((ROOT / "tests/promised_flags.json").read_text())
 ARGUMENTS = {
