@@ -7,6 +7,7 @@ from ave_env.geometry import around, split
 from ave_scenarios import evaluate
 from ave_scenarios.elasticity.experiments import overlap, reduced_blocks, with_redundant
 from ave_scenarios.embeddings import BACKBONES, build, sixty_thirty_ten
+from ave_scenarios.reporting import Report
 from elastic_model import load_model, save_model
 from forms import write_parquet
 from helpers import CLASSES, assert_same, ave, class_folders, read_csv, tinted, tiny_model
@@ -45,7 +46,9 @@ def test_a_multi_label_head_is_scored_by_map(yolo, model_path, tmp_path):
     assert row["ci_low"] == "nan" and "(" not in (tmp_path / "head/held_out.md").read_text()  # too few scenes
 
 
-def test_elasticity_runs_every_experiment_on_several_models(folders, model_path, tmp_path):
+def test_elasticity_runs_every_experiment_on_several_models(folders, model_path, tmp_path, monkeypatch):
+    draw = Report.figure
+    monkeypatch.setattr(Report, "figure", lambda self, name, figure, *_: draw(self, name, figure, ["pdf"]))
     save_model(tiny_model(positions=("bilinear",)), plain := tmp_path / "plain")
     models = f"{model_path},{plain},stitched:{plain}"
     assert (

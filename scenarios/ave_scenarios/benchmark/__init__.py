@@ -7,7 +7,16 @@ from typing import Any
 from ave_agents.roster import RESERVED
 from ave_agents.tuning import SHIPPED
 from ave_env.scenes import BrokenSceneError, SceneSource, open_scenes
-from ave_env.support import BUILT_IN, AVEError, is_first_process, path_name, require_choice, require_count, write_json
+from ave_env.support import (
+    BUILT_IN,
+    AVEError,
+    is_first_process,
+    path_name,
+    require_agreement,
+    require_choice,
+    require_count,
+    write_json,
+)
 from ave_scenarios.benchmark import scorecard
 from ave_scenarios.benchmark.scorecard import Played
 from ave_scenarios.benchmark.suites import SEED, SUITES, WITHDRAWN, Case, Suite
@@ -67,6 +76,7 @@ def run(settings: Settings) -> None:
     suite = _suite(settings)
     chosen = _chosen(settings, suite)
     sources = {name: _open(suite.cases[name], settings) for name in chosen}
+    require_agreement({"the cases whose data they have": [name for name in chosen if sources[name] is not None]})
     report = Report(settings.out)
     played: list[Played] = []
     records: dict[str, dict[str, Any]] = {name: {"not_played": "not asked for."} for name in suite.cases}
