@@ -16,7 +16,7 @@ from ave_env.observers import View
 from ave_env.tasks.answer_scores import final_answer
 from ave_env.tasks.zoom import Call, MalformedCallError, ZoomTool, written_calls
 
-BRIEFLY = "Answer briefly."
+BRIEFLY = "Answer the question using a single word or phrase."
 BY_LETTER = "Answer with the option's letter."
 SPENT = "No zooms are left."
 ANSWER_NOW = f"{SPENT} Give your answer now."
@@ -42,7 +42,7 @@ class Prompt(str):
     @classmethod
     def of(cls, question: str, options: Sequence[str] = (), place: int = 0) -> "Prompt":
         lettered = [f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options, strict=False)]
-        prompt = cls("\n".join([question, *lettered, BY_LETTER]) if options else f"{question} {BRIEFLY}")
+        prompt = cls("\n".join([question, *lettered, BY_LETTER if options else BRIEFLY]))
         prompt.question = question
         prompt.options = tuple(options)
         prompt.place = place
