@@ -6,6 +6,7 @@ Start from the MODEL that trl_sft.py made: one that never calls the tool gives G
 """
 
 import sys
+from unittest.mock import patch
 
 import torch
 from datasets import Dataset
@@ -64,7 +65,6 @@ trainer = GRPOTrainer(
         max_completion_length=256,  # A crop's tokens count too.
         max_tool_calling_iterations=2,
         bf16=torch.cuda.is_available(),
-        gradient_checkpointing=False,
         logging_steps=1,
         save_strategy="no",
     ),
@@ -73,5 +73,27 @@ trainer = GRPOTrainer(
     environment_factory=zooming.environment,
 )
 trainer.model.get_encoder("image").requires_grad_(False)
-trainer.train()
+
+# Once a tool has returned an image, TRL 1.20 builds inputs as for Qwen or Gemma. These two mend that for SmolVLM.
+generate = trainer.model.generate
+preprocess = processor.image_processor.preprocess
+
+
+def without_token_types(token_type_ids=None, **inputs):
+    return generate(**inputs)
+
+
+def a_row_for_each_image(images, **options):
+    if isinstance(images[0], list):
+        return preprocess(images, **options)
+    inputs = preprocess([[image] for image in images], **options)
+    del inputs["pixel_attention_mask"]  # No view is padded.
+    return inputs
+
+
+with (
+    patch.object(trainer.model, "generate", without_token_types),
+    patch.object(processor.image_processor, "preprocess", a_row_for_each_image),
+):
+    trainer.train()
 trainer.save_model(out)

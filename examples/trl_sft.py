@@ -29,7 +29,6 @@ trainer = SFTTrainer(
         per_device_train_batch_size=1,
         max_length=None,  # Cutting a chat short could cut through an image's tokens.
         bf16=torch.cuda.is_available(),
-        gradient_checkpointing=False,
         logging_steps=1,
         save_strategy="no",
     ),
