@@ -17,7 +17,7 @@ from ave_env.tasks.answer_scores import final_answer
 from ave_env.tasks.zoom import Call, MalformedCallError, ZoomTool, written_calls
 
 BRIEFLY = "Answer the question using a single word or phrase."
-BY_LETTER = "Answer with the option's letter."
+BY_LETTER = "Answer with the letter."
 SPENT = "No zooms are left."
 ANSWER_NOW = f"{SPENT} Give your answer now."
 CROP_FOLLOWS = "The region is shown in the next message."
@@ -42,7 +42,9 @@ class Prompt(str):
     @classmethod
     def of(cls, question: str, options: Sequence[str] = (), place: int = 0) -> "Prompt":
         lettered = [f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options, strict=False)]
-        prompt = cls("\n".join([question, *lettered, BY_LETTER if options else BRIEFLY]))
+        # Without "Question:" and "Choices:", SmolVLM gives the last letter whatever it sees.
+        lines = [f"Question: {question}", "Choices:", *lettered, BY_LETTER] if options else [question, BRIEFLY]
+        prompt = cls("\n".join(lines))
         prompt.question = question
         prompt.options = tuple(options)
         prompt.place = place
