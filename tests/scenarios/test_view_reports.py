@@ -13,6 +13,7 @@ from ave_env.episodes import MAX_SCENE_SIZE
 from ave_env.observers import object_array
 from ave_env.tasks import Depiction, Proportion
 from ave_scenarios import evaluate
+from ave_scenarios.evaluation.episodes import at_one_budget
 from helpers import ave, noise, read_csv
 
 REPLY = "<b>=reply</b> $x$ 猫"
@@ -137,3 +138,9 @@ def test_an_unknown_cost_is_blank_and_the_report_draws_views_and_plain_text(tmp_
     assert drawn == {(x, "0.0500", "0.5000", "0.4000") for x in ("0.0000", "0.5000")}
     assert ave("frontier", tmp_path, "--out", tmp_path / "front") == 0
     assert {row["frontier"] for row in read_csv(tmp_path / "front/frontier.csv")} == {"tokens"}
+
+
+def test_pictures_are_of_a_budget_at_which_the_policies_differ():
+    policies = [Halves(0, 0, 0, 0, 0), Halves(0, 0, 0, 0, 0.5)]
+    results = evaluate(Wide(), task=Spot, model=Reader(), policies=policies, budgets=[64, 80], limit=2)
+    assert [scored.entry.budget for scored in at_one_budget(results._scores)] == [80, 80]

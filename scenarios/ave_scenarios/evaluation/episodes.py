@@ -28,10 +28,13 @@ CLOSE_UP_MARGIN = 1.3
 
 
 def at_one_budget(scores: Sequence[Scored]) -> list[Scored]:
-    """The first model's and the methods' scores, at a budget low enough for the boxes to be told apart."""
+    """The first model's and the methods' scores, at a budget where they look differently, yet with few boxes."""
     spec = scores[0].setup.spec
     telling = max(TELLING_BUDGET, usual_budget(spec) if spec.opening_grid else 4 * spec.glimpse_grid**2)
-    budget = min({scored.entry.budget for scored in scores}, key=lambda each: (abs(each - telling), each))
+    layouts: dict[int, set[bytes]] = {}
+    for scored in scores:
+        layouts.setdefault(scored.entry.budget, set()).add(scored.outcomes["layout_hash"].tobytes())
+    budget = min(layouts, key=lambda each: (len(layouts[each]) == 1, abs(each - telling), each))
     shown = [each for each in scores if each.entry.budget == budget and not each.judged and each.pairs_with(scores[0])]
     shared = next((each.player for each in shown if not each.entry.is_method), None)
     return [each for each in shown if each.entry.is_method or each.player is shared][:MOST_POLICIES]
