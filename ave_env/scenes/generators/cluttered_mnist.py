@@ -6,15 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ave_env.scenes.generators.pasted import Pasted
+from ave_env.scenes.generators.pasted import Pasted, uniform_draws
 from ave_env.scenes.source import SceneSource
-from ave_env.support import AVEError, digest, parse_settings, require_choice, require_count, scramble
+from ave_env.support import AVEError, digest, parse_settings, require_choice, require_count
 
 DIGIT = 28
 PIECE = 8
 PAPER_DISTRACTORS = {60: 4, 100: 8}
 """By the scene's size."""
-COUNTERS_EACH = 2**12
 VERSION = 1
 
 
@@ -55,14 +54,14 @@ class ClutteredMNIST(Pasted):
             self._decoded[number] = pixels.mean(2).round().astype(np.uint8)
         return self._decoded[number]
 
-    def _draws(self, index: int, count: int) -> list[list[int]]:
+    def _draws(self, index: int, count: int) -> list[list[float]]:
         """Five random numbers for each of the first things in a scene: the digit, and then the pieces."""
-        first = ((self.split != "train") << 48) + int(index) * COUNTERS_EACH
-        return scramble(np.arange(first, first + 5 * count)).reshape(count, 5).tolist()
+        draws = uniform_draws(2 * int(index) + (self.split == "train"), 5 * count)
+        return [draws[first : first + 5] for first in range(0, len(draws), 5)]
 
-    def _corner(self, draws: list[int], side: int) -> tuple[int, int]:
+    def _corner(self, draws: list[float], side: int) -> tuple[int, int]:
         room = self.size - side + 1
-        return draws[0] % room, draws[1] % room
+        return int(draws[0] * room), int(draws[1] * room)
 
     def image(self, index: int, size: int) -> np.ndarray:
         import cv2
@@ -73,8 +72,8 @@ class ClutteredMNIST(Pasted):
         x, y = self._corner(own, DIGIT)
         ink[y : y + DIGIT, x : x + DIGIT] = self._digit(index % count)
         for draws in others:
-            other = self._digit((index + 1 + draws[2] % (count - 1)) % count)
-            left, top = (draw % (DIGIT - PIECE + 1) for draw in draws[3:])
+            other = self._digit((index + 1 + int(draws[2] * (count - 1))) % count)
+            left, top = (int(draw * (DIGIT - PIECE + 1)) for draw in draws[3:])
             x, y = self._corner(draws, PIECE)
             ink[y : y + PIECE, x : x + PIECE] += other[top : top + PIECE, left : left + PIECE]
         return cv2.cvtColor(cv2.convertScaleAbs(ink), cv2.COLOR_GRAY2RGB)  # Overlapping ink saturates at white.

@@ -1,7 +1,7 @@
 """Generated wide scenes, in which real photographs lie small among clutter."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
@@ -148,26 +148,33 @@ class Collage(SceneSource):
         sheets = [_sheet(WALL, 1, 1, rng.uniform(205, 228), rng)]
         prints = self._subjects(index, rng) + [_scrap(rng) for _ in range(self.distractors)]
         heap = self._heap()
-        corner = rng.random(2) * (1 - self._cell * heap)
+        corner = rng.random(2) * (1 - np.multiply(self._cell, heap))
         rows, columns = np.divmod(rng.permutation(math.prod(heap)), heap[0])
         cells = corner + self._cell * np.column_stack([columns, rows])
-        placed = [(self._place_in(cell, each.aspect, rng), each) for each, cell in zip(prints, cells, strict=False)]
+        placed = []
+        for each, cell in zip(prints, cells.tolist(), strict=False):
+            placed.append((self._place_in(cell, each.aspect, rng.random(3).tolist()), each))
         for width, height in rng.uniform(0.2, 0.6, (self.sheets, 2)).tolist():
             sheets.append(_sheet(TEXTURES[rng.integers(len(TEXTURES))], width, height, rng.uniform(80, 220), rng))
         return Plan(sheets, placed, np.delete(cells, np.s_[self._subject_count : len(prints)], axis=0))
 
     @property
-    def _cell(self) -> np.ndarray:
+    def _cell(self) -> tuple[float, float]:
         """A cell's width and height, as fractions of the scene's."""
-        return SPACING * self.target * np.array([1, ASPECT])
+        return SPACING * self.target, SPACING * self.target * ASPECT
 
-    def _place_in(self, corner: np.ndarray, aspect: float, rng: np.random.Generator) -> Crop:
-        """A print's place, anywhere in the cell that has this corner."""
-        cell = self._cell
-        shape = self.target * rng.uniform(0.9, 1.1) * np.array([aspect**0.5, ASPECT / aspect**0.5])
-        shape /= max(1, (shape / cell).max())
-        start = corner + rng.random(2) * (cell - shape)
-        return Crop(*start.tolist(), *shape.tolist())
+    def _place_in(self, corner: Sequence[float], aspect: float, draws: Sequence[float]) -> Crop:
+        """A print's place in the cell that has this corner, from three uniform numbers."""
+        cell_width, cell_height = self._cell
+        side = self.target * (0.9 + 0.2 * draws[0])
+        width = side * aspect**0.5
+        height = side * ASPECT / aspect**0.5
+        shrink = max(1, width / cell_width, height / cell_height)
+        width /= shrink
+        height /= shrink
+        x = corner[0] + draws[1] * (cell_width - width)
+        y = corner[1] + draws[2] * (cell_height - height)
+        return Crop(x, y, width, height)
 
     @property
     def _shape(self) -> tuple[int, int]:

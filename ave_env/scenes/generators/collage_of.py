@@ -10,7 +10,7 @@ import numpy as np
 
 from ave_env.scenes.crop import Crop
 from ave_env.scenes.generators.collage import SMALL_SIZE, SPACING, Collage, Print
-from ave_env.scenes.generators.pasted import Pasted
+from ave_env.scenes.generators.pasted import Pasted, uniform_draws
 from ave_env.scenes.loaded import WHOLE, load_scene
 from ave_env.scenes.source import SceneSource
 from ave_env.support import AVEError, parse_settings
@@ -87,9 +87,9 @@ class CollageOf(Pasted, Collage):
 
     def _on_background(self, index: int) -> tuple[np.ndarray, Crop]:
         """The background that this scene reuses, and its subject's place."""
-        rng = np.random.default_rng(index)
-        background, free_cells = self._background(int(rng.random() * BACKGROUNDS))
-        return background, self._place_in(free_cells[int(rng.random() * len(free_cells))], 1, rng)
+        number, cell, *draws = uniform_draws(index, 5)
+        background, free_cells = self._background(int(number * BACKGROUNDS))
+        return background, self._place_in(free_cells[int(cell * len(free_cells))].tolist(), 1, draws)
 
     def _subject_place(self, index: int) -> Crop:
         return self._on_background(index)[1] if self._reuses_background(index) else self._plan(index).prints[0][0]
@@ -102,9 +102,10 @@ class CollageOf(Pasted, Collage):
         return self._drawn([(place, subject)], background)
 
     def objects(self, index: int) -> np.ndarray | None:
-        single = self.labelled == "single"
-        known = [0, 0, 1, 1, self.label(index)] if single else self.source.objects(index % len(self.source))
-        return self._in_scene(known, index)
+        if self.labelled != "single":
+            return self._in_scene(self.source.objects(index % len(self.source)), index)
+        place = self._on_pixels(self._subject_place(index))
+        return np.array([[*place[:4], self.label(index)]], np.float32)
 
     def crowds(self, index: int) -> np.ndarray | None:
         return self._in_scene(self.source.crowds(index % len(self.source)), index)

@@ -1,10 +1,18 @@
 """What generators that paste a data set's images have in common."""
 
+import hashlib
+import struct
 from collections.abc import Sequence
 
 from ave_env.scenes.source import Label, SceneSource
 
 TRAINING_SCENES = 2**31 - 1
+
+
+def uniform_draws(seed: int, count: int) -> list[float]:
+    """Numbers in [0, 1) that follow from the seed. Making a NumPy generator would take ten times as long."""
+    bits = hashlib.shake_128(int(seed).to_bytes(8)).digest(4 * count)
+    return [each / 2**32 for each in struct.unpack(f"<{count}I", bits)]
 
 
 class Pasted(SceneSource):
