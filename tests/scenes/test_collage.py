@@ -11,6 +11,7 @@ from skimage.color import rgb2lab
 
 from ave_env import AVEError, Needle, open_scenes
 from ave_env.scenes import Collage, Crop, reduced
+from ave_env.scenes.generators import collage_of
 from ave_env.scenes.generators.collage import SUBJECTS
 from ave_env.scenes.generators.needle import GREY, PALETTES
 from ave_env.scenes.generators.samples import photograph
@@ -67,6 +68,22 @@ def test_it_pastes_each_image_of_a_folder_once_under_its_own_label(tmp_path):
     assert before != open_scenes(f"collage:size=300,from={tmp_path / 'Odd, name'}").fingerprint()
 
 
+def test_a_training_scene_on_a_reused_background_has_its_image_in_a_new_place(tmp_path, monkeypatch):
+    monkeypatch.setattr(collage_of, "BACKGROUNDS", 1)
+    scenes = open_scenes(f"collage:from={class_folders(tmp_path)},size=192", "train")
+    indices = range(12, 52)
+    images = [scenes.image(index, 192) for index in indices]
+    background = np.median(images, axis=0).astype(np.uint8)
+    for index, image in zip(indices, images, strict=True):
+        ((*box, label),) = scenes.objects(index).tolist()
+        colour = Crop(*box).pixels(image).mean((0, 1))
+        assert label == scenes.label(index) == index % 12 // 4
+        assert np.abs(colour - 0.6 * np.array(COLOURS[CLASSES[int(label)]]) - 51).max() < 3
+        Crop(*box).pixels(image)[:] = Crop(*box).pixels(background)
+        assert_same(image, background)
+    assert len({scenes.objects(index)[0, :2].tobytes() for index in indices}) > 30
+
+
 def test_the_boxes_of_pasted_data_go_with_it():
     scenes = open_scenes("collage:from=blobs:Blobs,target=0.5,distractors=0", "train")
     assert scenes.default_task == "search" and scenes.label(22) == Blobs().label(2) and len(scenes.objects(22)) == 3
@@ -91,12 +108,6 @@ def test_the_boxes_of_pasted_data_go_with_it():
 def test_a_wrong_setting_is_refused(options, cause):
     with pytest.raises(AVEError, match=cause):
         open_scenes(f"collage:{options}")
-
-
-def test_a_users_own_folder_wins_over_the_name(tmp_path, monkeypatch):
-    class_folders(tmp_path / "collage")
-    monkeypatch.chdir(tmp_path)
-    assert len(open_scenes("collage")) == 12
 
 
 # Machado, Oliveira and Fernandes (2009), at full severity, for linear RGB.

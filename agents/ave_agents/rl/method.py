@@ -1,168 +1,223 @@
-"""Train an ElasticViT and its policy together, as AdaGlimpse does: random glimpses first, then the two in turns."""
+"""Train an ElasticViT and its policy together, from class labels alone.
+
+Each scene is played several times. The observer learns from the labels, and the agent by REINFORCE, from which of
+the tries let the observer do best.
+"""
 
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
+from torch import Tensor, nn
 
 from ave_agents.policies import Policy
-from ave_agents.rl.held_out import HELD_OUT_SCENES, SCORED_AT_ONCE, HeldOutScore, held_out_score
-from ave_agents.rl.method_episodes import FIRST_ZOOM, Played, Player
+from ave_agents.rl.held_out import SCORED_AT_ONCE, HeldOutScore, held_out_score
+from ave_agents.rl.method_episodes import Choice, Played, Player
+from ave_agents.rl.method_optimizer import Optimizers
 from ave_agents.rl.method_settings import MethodSettings
-from ave_agents.rl.record import method_agent_record
+from ave_agents.rl.record import trained_in
+from ave_agents.rl.settings import PLAYED_BY
 from ave_agents.roster import POLICIES
 from ave_agents.trained import Agent, Spotter, SpotterShape, write_method
 from ave_env.episodes import Setup
-from ave_env.scenes import RandomCrops, SceneSource, sample
-from ave_env.support import average_gradients, is_first_process, own_device, process_rank, progress, say
-from elastic_model import ElasticViT, load_observer, make_observer
+from ave_env.geometry import glimpse_to_action
+from ave_env.scenes import RandomCrops, SceneSource
+from ave_env.support import (
+    AVEError,
+    copy_from_first,
+    is_first_process,
+    on_device,
+    own_device,
+    process_count,
+    process_rank,
+    say,
+    to_numpy,
+)
+from ave_env.tasks import Task, classification
+from elastic_model import load_observer, make_observer
 from elastic_model.networks import autocast, resolve_precision
-from elastic_model.optimising import decay_groups, outside_autocast, take_step, warm_cosine
-from elastic_model.storage import Checkpoint, Readable, RunScenes, deciding, is_endless, readable_part, write_model
+from elastic_model.optimising import outside_autocast
+from elastic_model.runs import Run, RunScenes, is_endless
+from elastic_model.storage import read_record, record_path, write_model
 
-WARMUP_SHARE = 0.03
+HELD_OUT_SCENES = 1000
+WARMUP_STEPS = 30
+DECAY_SHARE = 0.7
+"""The learning rates fall to 0 over this last share of the steps."""
+ADVANTAGE_SIZE = 0.2
+AIMING_SHARE = 0.4
+ZOOM_SCALE = 0.05
+"""The zoom must change slowly, as the observer has to follow it."""
 CUT_SHORT_SHARE = 0.25
-"""Of the observer's episodes. The agent is paid after every glimpse, so the observer must answer after any."""
-
-TRUTH_SHARE = 0.2
+"""Of the scenes. The observer must answer at smaller budgets too."""
 
 
 @outside_autocast()
 def train_method(settings: MethodSettings, source: SceneSource) -> HeldOutScore:
     """Processes each play their own episodes, and average their gradients."""
+    _refuse_earlier_recipe(settings)
     device = own_device(settings.device)
     precision = resolve_precision(settings.precision, device, int8=False)
+    fit = settings.fit or source.fit
     torch.manual_seed(settings.seed)
-    network, seen = settings.starting_model(source)
-    network.to(device).train()
-    spotter = _new_spotter(settings).to(device)
-    observer_optimizer = torch.optim.AdamW(decay_groups(network, settings.weight_decay), fused=True)
-    agent_optimizer = torch.optim.Adam(spotter.parameters())
+    start = settings.starting_point(source)
+    network = start.model.to(device).train()
+    spotter = _new_spotter(settings)
+    guesser = nn.Conv2d(settings.agent_width, len(network.config.classes), 1)
+    nn.init.zeros_(guesser.weight)
+    agent = nn.ModuleDict({"spotter": spotter, "guesser": guesser}).to(device)
+    observer_optimizers = Optimizers(network, settings.weight_decay)
+    agent_optimizers = Optimizers(agent, settings.weight_decay)
 
-    run = RunScenes(source, settings.out)
-    training: SceneSource = Readable(run.fitting, settings.out)
-    if settings.min_crop < 1 and not is_endless(training):
-        training = RandomCrops(training, settings.min_crop, settings.seed)
-    held_out = readable_part(sample(run.tuning, HELD_OUT_SCENES, seed=0), settings.out)
-    player = Player(settings, network.config, training, device)
+    scenes = RunScenes(source, settings.out)
+    held_out = scenes.held_out(HELD_OUT_SCENES)
+    fitting = scenes.fitting
+    if settings.min_crop < 1 and not is_endless(fitting):
+        fitting = RandomCrops(fitting, settings.min_crop, settings.seed)
 
-    identity = deciding(settings, MethodSettings, data=run.fingerprint, precision=precision, fit=player.fit)
-    tensors = network.state_dict(prefix="observer.") | spotter.state_dict(prefix="agent.")
-    checkpoint = Checkpoint(settings.out, identity, tensors, [observer_optimizer, agent_optimizer], run)
-    first = checkpoint.restore()
-    made_by = {"command": "train-method", "settings": identity} | run.changes
+    resolved = {"precision": precision, "fit": fit, "weights": start.fingerprint, "processes": process_count()}
+    run = Run("train-method", settings, MethodSettings, scenes, **resolved)
+    tensors = network.state_dict(prefix="observer.") | agent.state_dict(prefix="agent.")
+    run.resume(tensors, [*observer_optimizers, *agent_optimizers])
+
+    def setup_of(some: SceneSource, count: int, observer: Any = None) -> Setup:
+        observer = observer or make_observer(network, device=device)
+        return Setup(some, observer, count, task=classification(source), fit=fit, device=device)
 
     def policy_in(setup: Setup) -> Policy:
         if not settings.has_agent:
             return POLICIES[settings.policies]()
-        return Agent(spotter, method_agent_record(settings, setup, made_by))
+        rules = {name: getattr(settings.rules, name) for name in PLAYED_BY}
+        return Agent(spotter, {"algorithm": "reinforce", "rules": rules} | trained_in(setup) | {"made_by": run.made_by})
 
-    def setup_with(observer: Any) -> Setup:
-        return Setup(held_out, observer, SCORED_AT_ONCE, fit=player.fit, device=device)
+    def score_held_out() -> HeldOutScore:
+        copy_from_first([*network.buffers(), *spotter.buffers()])  # Each process has its own batch statistics.
+        setup = setup_of(held_out, SCORED_AT_ONCE)
+        spotter.eval()
+        score = held_out_score(setup, policy_in(setup), settings.budget)
+        spotter.train()
+        return score
 
-    def update_observer(played: Played, rng: np.random.Generator, rate: float) -> None:
-        _observer_loss(network, played, rng, precision).backward()
-        average_gradients(network.parameters())
-        take_step(observer_optimizer, rate * settings.lr, clipped=network.parameters())
+    training = setup_of(fitting, settings.batch)
+    task = training.task
+    player = Player(training, settings.rules, settings.batch)
+    guess_steps = round(settings.guess_share * settings.steps) if settings.has_agent else 0
 
-    def update_agent(loss: Tensor, rate: float) -> None:
+    def teach_observer(played: Played, mask: np.ndarray, tries: int, step: int) -> tuple[Tensor, Tensor]:
+        """Returns the loss and the logits."""
+        with autocast(precision, device):
+            logits = network(played.patches, played.boxes, mask).logits.float()
+        loss = _observer_loss(task.log_likelihood(logits, played.truth).view(-1, tries))
         loss.backward()
-        average_gradients(spotter.parameters())
-        take_step(agent_optimizer, rate * settings.agent_lr, clipped=spotter.parameters())
+        observer_optimizers.step(settings.lr * _rate(step, guess_steps, settings.steps))
+        return loss, logits.detach()
 
-    log = SummaryWriter(settings.out / "logs", purge_step=first + 1) if is_first_process() else None
-    random_steps = round(settings.random_share * settings.steps)
-    # Until it aims well, an agent would gain by looking wide, and would then never learn to aim.
-    first_zoom_step = (random_steps + settings.steps) // 2
-    for step in progress(range(first, settings.steps), "Training", initial=first, total=settings.steps):
-        rng = np.random.default_rng([settings.seed, process_rank(), step])
-        rate = warm_cosine(step, settings.steps, round(WARMUP_SHARE * settings.steps), peak=1.0)
+    def teach_agent(loss: Tensor, step: int) -> None:
+        loss.backward()
+        agent_optimizers.step(settings.agent_lr * _rate(step, 0, settings.steps))
+
+    def learn(step: int, rng: np.random.Generator) -> Tensor:
+        """One update. Returns the loss to log."""
         if not settings.has_agent:
-            update_observer(player.with_heuristic(POLICIES[settings.policies](), rng), rng, rate)
-        elif step < random_steps:
-            played = player.at_random(spotter, rng)
-            update_observer(played, rng, rate)
-            update_agent(-torch.stack(played.log_chances).mean(), rate)
-        elif step % 2:
-            with torch.no_grad():
-                played = player.with_agent(spotter, rng, settings.replays)
-            update_observer(played, rng, rate)
-        else:
-            played = player.with_agent(spotter, rng, settings.tries, learns_zoom=step >= first_zoom_step)
-            update_agent(_agent_loss(network, played, settings, precision), rate)
+            played = player.with_heuristic(POLICIES[settings.policies](), rng)
+            return teach_observer(played, played.mask, 1, step)[0]
+        if step < guess_steps:
+            played = player.with_agent(spotter, rng, settings.tries)
+            loss = _guessing_loss(guesser, played, settings.tries, task)
+            teach_agent(loss, step)
+            return loss
+        tries = settings.tries if step % settings.explore_every == 0 else 1
+        # Until the agent aims well, it would gain by looking wide, and the observer by leaning on the opening.
+        can_aim = step >= AIMING_SHARE * settings.steps
+        played = player.with_agent(spotter, rng, tries, learns_zoom=can_aim)
+        mask = _shown(played, rng, tries, settings.opening_share if can_aim else 0)
+        loss, logits = teach_observer(played, mask, tries, step)
+        if tries > 1:
+            rewards = task.worth(to_numpy(logits), to_numpy(played.truth)).reshape(-1, tries)
+            entropy_reward = settings.entropy * (1 - step / settings.steps)
+            teach_agent(_agent_loss(played.choices, on_device(rewards, device), entropy_reward), step)
+        return loss
 
-        if (step + 1) % settings.tune_every == 0 or step + 1 == settings.steps:
-            checkpoint.save(step + 1)
-        if (step + 1) % settings.tune_every == 0 and step + 1 < settings.steps:
-            setup = setup_with(make_observer(network, device=device))
-            score = held_out_score(setup, policy_in(setup), settings.budget)
-            say(f"step {step + 1:,}: {score}")
-            if log:
-                log.add_scalar("held_out/score", score.score, step + 1)
-    player.close()
+    with run.training(settings.steps, settings.tune_every):
+        for step in range(run.step, settings.steps):
+            loss = learn(step, np.random.default_rng([settings.seed, process_rank(), step]))
+            run.reached(step + 1, loss)
+            if run.step % settings.tune_every == 0 and run.step < settings.steps:
+                score = score_held_out()
+                run.log({"held_out/score": score.score})
+                say(f"step {run.step:,}: {score}")
+        score = score_held_out()
+        run.log({"held_out/score": score.score})
 
-    setup = setup_with(make_observer(network, device=device))
-    score = held_out_score(setup, policy_in(setup), settings.budget)
-    if log:
-        log.add_scalar("held_out/score", score.score, settings.steps)
-        log.close()
-        write_model(settings.out, network.config, network.state_dict(), None, made_by, seen | run.seen)
-        if isinstance(policy := policy_in(setup_with(load_observer(settings.out))), Agent):
+    if is_first_process():
+        seen = start.seen | scenes.seen
+        write_model(settings.out, network.config, network.state_dict(), None, run.made_by, seen)
+        policy = policy_in(setup_of(held_out, 1, load_observer(settings.out)))
+        if isinstance(policy, Agent):
+            policy.seen = seen
             policy.save(settings.out)
-        write_method(settings.out, {"policy": settings.policies, "held_out": score._asdict(), "made_by": made_by})
+        write_method(settings.out, {"policy": settings.policies, "held_out": score._asdict(), "made_by": run.made_by})
     return score
 
 
+def _refuse_earlier_recipe(settings: MethodSettings) -> None:
+    is_begun = record_path(settings.out, "checkpoint").exists()
+    if is_begun and "random_share" in read_record(settings.out, "checkpoint")["settings"]:
+        raise AVEError(
+            f"{settings.out} holds a run of an earlier release, which trained in another way. "
+            "Finish it with that release, or choose another --out."
+        )
+
+
+def _rate(step: int, first: int, steps: int) -> float:
+    """The share of the full learning rate, for a network that begins to learn at step `first`."""
+    return min(1, (step - first + 1) / WARMUP_STEPS, (1 - step / steps) / DECAY_SHARE)
+
+
 def _new_spotter(settings: MethodSettings) -> Spotter:
-    """It starts with no preference among the places."""
-    spotter = Spotter(SpotterShape(settings.agent_cells, settings.agent_width))
+    """It starts with no preference among the places, and with glimpses of the side that was asked for."""
+    zoom = float(glimpse_to_action(np.array([0, 0, settings.glimpse_side]), settings.glimpse_grid)[2])
+    sizes = settings.agent_cells, settings.agent_width
+    spotter = Spotter(SpotterShape(*sizes, stride=2, normalised=True, zoom=zoom, zoom_scale=ZOOM_SCALE))
     for parameter in spotter.head.parameters():
-        torch.nn.init.zeros_(parameter)
-    spotter.head.bias.data[-1] = FIRST_ZOOM  # type: ignore[union-attr]
+        nn.init.zeros_(parameter)
     return spotter
 
 
-def _logits(network: ElasticViT, played: Played, tokens: Any, precision: str) -> Tensor:
-    """From each episode's first so many tokens."""
-    mask = played.mask & (np.arange(played.mask.shape[1]) < np.reshape(tokens, (-1, 1)))
-    with autocast(precision, str(played.patches.device)):
-        return network(played.patches, played.boxes, mask).logits.float()
+def _shown(played: Played, rng: np.random.Generator, tries: int, opening_share: float) -> np.ndarray:
+    """The tokens (B, T) that the observer learns from. A scene's tries are shown alike, so that they compare."""
+    scenes = len(played.mask) // tries
+    glimpses = len(played.choices)
+    first = np.where(rng.random(scenes) < opening_share, 0, 1)
+    # With several tries the agent is judged, and every one of its glimpses must count.
+    is_cut_short = (rng.random(scenes) < CUT_SHORT_SHARE) & (tries == 1)
+    last = np.where(is_cut_short, rng.integers(first, glimpses + 1), glimpses)
+    return (played.steps >= first.repeat(tries)[:, None]) & (played.steps <= last.repeat(tries)[:, None])
 
 
-def _log_likelihoods(logits: Tensor, truth: Tensor, multi_label: bool) -> Tensor:
-    """(B,). The truth may be given as probabilities."""
-    if multi_label:
-        return -F.binary_cross_entropy_with_logits(logits, truth.float(), reduction="none").sum(1)
-    return -F.cross_entropy(logits, truth, reduction="none")
+def _observer_loss(log_likelihoods: Tensor) -> Tensor:
+    """From (scenes, tries): the likelihood is averaged over a scene's tries, so one that missed teaches little."""
+    return (np.log(log_likelihoods.shape[1]) - log_likelihoods.logsumexp(1)).mean()
 
 
-def _observer_loss(network: ElasticViT, played: Played, rng: np.random.Generator, precision: str) -> Tensor:
-    count = len(played.mask)
-    tokens = np.where(rng.random(count) < CUT_SHORT_SHARE, rng.choice(played.spent, count), played.spent[-1])
-    logits = _logits(network, played, tokens, precision)
-    return -_log_likelihoods(logits, played.truth, network.config.multi_label).mean()
+def _agent_loss(choices: list[Choice], rewards: Tensor, entropy_reward: float) -> Tensor:
+    """REINFORCE. Of the rewards (scenes, tries), a scene's tries are one another's baseline."""
+    advantages = (rewards - rewards.mean(1, keepdim=True)).flatten()
+    advantages = ADVANTAGE_SIZE * advantages / (advantages.std() + 1e-6)
+    log_chance = torch.stack([choice.log_chance for choice in choices])  # (glimpses, B)
+    log_chances = torch.stack([choice.log_chances for choice in choices])
+    entropy = -(log_chances.exp() * log_chances).sum(2)
+    return -(advantages * log_chance + entropy_reward * entropy).mean()
 
 
-def _agent_loss(network: ElasticViT, played: Played, settings: MethodSettings, precision: str) -> Tensor:
-    """REINFORCE. A glimpse earns the gain in the truth's log-likelihood, less what the scene's other tries earned.
+def _guessing_loss(guesser: nn.Module, played: Played, tries: int, task: Task) -> Tensor:
+    """Each place guesses the class from the opening, and the guesses are mixed by the places' chances.
 
-    The truth is blended with the observer's last belief. While that is weak, the gain that it expects is far less noisy
-    than the real one.
+    That draws the agent to the places that tell most. Unlike REINFORCE, it needs no glimpse to hit the object by luck,
+    and no observer that can already read it. The guesser is dropped after training.
     """
-    multi_label = network.config.multi_label
-    with torch.no_grad():
-        logits = [_logits(network, played, tokens, precision) for tokens in played.spent]
-    believed = logits[-1].sigmoid() if multi_label else logits[-1].softmax(1)
-    truth = played.truth if multi_label else torch.zeros_like(believed).scatter(1, played.truth[:, None], 1.0)
-    blended = believed.lerp(truth.float(), TRUTH_SHARE)
-    so_far = torch.stack([_log_likelihoods(each, blended, multi_label) for each in logits])
-    returns = so_far.diff(dim=0)  # (steps, B)
-    for step in reversed(range(len(returns) - 1)):
-        returns[step] += settings.gamma * returns[step + 1]
-    by_scene = returns.unflatten(1, (-1, settings.tries))
-    advantages = (by_scene - by_scene.mean(2, keepdim=True)).flatten(1)
-    advantages = advantages / (advantages.std() + 1e-8)
-    return -(advantages * torch.stack(played.log_chances) + settings.entropy * torch.stack(played.entropies)).mean()
+    first = played.choices[0]
+    logits = guesser(first.features).flatten(2).mT  # (scenes, cells², C)
+    truth = played.truth[::tries].repeat_interleave(logits.shape[1], dim=0)
+    log_likelihoods = task.log_likelihood(logits.flatten(0, 1), truth).view(logits.shape[:2])
+    return -(first.log_chances[::tries] + log_likelihoods).logsumexp(1).mean()

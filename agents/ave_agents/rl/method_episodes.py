@@ -1,147 +1,115 @@
-"""The episodes that a method learns from, played on the native vector environment."""
+"""The episodes that a method learns from."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
-import gymnasium as gym
 import numpy as np
 import torch
-from scipy.ndimage import uniform_filter
 from torch import Tensor
-from torch.distributions import Categorical, Normal
 
-from ave_agents.policies import Briefing
-from ave_agents.rl.method_settings import MethodSettings
+from ave_agents.policies import Briefing, Move, Planner
+from ave_agents.referee import play_out
 from ave_agents.trained import Spotter
-from ave_env.geometry import Geometry, centres, outside, reaimed, unit_grid
-from ave_env.observers import ObserverSpec
-from ave_env.scenes import SceneSource
-from ave_env.sensor import paint
+from ave_env.episodes import Episodes, Rules, Setup, observe
+from ave_env.geometry import reaimed
 from ave_env.support import on_device, to_numpy
-from ave_env.tasks import Labels
-from elastic_model.networks import ModelConfig
 
-FIRST_ZOOM = 0.6
-"""The mean zoom of random glimpses, and so of a new agent's."""
-ZOOM_DEVIATION = 0.2
-SURROUNDINGS = 7
-"""In cells across."""
-NEAR = 2.5
-"""In cells. A random glimpse centres on what lies this near the cell that was drawn, and later ones avoid it."""
-FAINTEST = 1.0
+AIM_DEVIATION = 0.3
+"""In cells."""
+ZOOM_DEVIATION = 0.06
+FINE_WEIGHT = 0.5
+
+
+class Choice(NamedTuple):
+    """An agent's, in one step of each episode."""
+
+    log_chance: Tensor
+    """Of the action that it took (B,)."""
+    log_chances: Tensor
+    """Of every place (B, cells²)."""
+    features: Tensor
+    """The spotter's (N, width, cells, cells). In the first step they are each scene's, and later each episode's."""
 
 
 class Played(NamedTuple):
+    """The patches and boxes last until the next batch is played."""
+
     patches: Tensor
     boxes: Tensor
     mask: np.ndarray
+    steps: np.ndarray
+    """The step (B, T) in which each token was sensed. An opening is step 0."""
     truth: Tensor
-    spent: list[int]
-    """The tokens so far, after the opening and after each step."""
-    log_chances: list[Tensor]
-    entropies: list[Tensor]
-    """These two are of the agent's choice in each step."""
+    choices: list[Choice]
 
 
 class Player:
-    """Each method plays one batch of episodes, on scenes that follow from its generator alone."""
+    """Plays batches of training episodes. Their scenes and actions follow from the generator that is passed."""
 
-    def __init__(self, settings: MethodSettings, config: ModelConfig, scenes: SceneSource, device: str) -> None:
-        self.settings = settings
-        self.device = device
-        self.fit = settings.fit or scenes.fit
-        self.labels = Labels(scenes, ObserverSpec("The model", config.classes, multi_label=config.multi_label))
-        self.rules = settings.rules(max(settings.budget, settings.random_budget))
-        keywords = {name: getattr(config, name) for name in ("patch_size", "scene_size", "resampling")}
-        keywords |= {name: getattr(self.rules, name) for name in ("budget", "glimpse_grid", "opening", "opening_grid")}
-        keywords |= {"data": scenes, "unlabelled": False, "fit": self.fit, "model": None}
-        keywords |= {"device": device, "tensors": device != "cpu", "autoreset_mode": "disabled", "copy": False}
-        envs: Any = gym.make_vec("AVE/Photos-v0", settings.batch, **keywords)
-        self.envs = envs
-        self.episodes = envs.adapter.episodes
-
-    def at_random(self, spotter: Spotter, rng: np.random.Generator) -> Played:
-        """Closer looks, drawn towards what stands out in the opening. Uniform ones would seldom show a small object.
-
-        The chances are the spotter's, of choosing the same places.
-        """
-        observation = self._reset(rng, self.settings.replays)
-        played = self._played(self._spending(self.settings.random_budget))
-        cells = self.settings.agent_cells
-        canvas = to_numpy(paint(observation["patches"], observation["boxes"], observation["mask"], cells))
-        odds = _standing_out(canvas, self.envs.geometry)
-        middles = centres(unit_grid(cells))
-        for spent in played.spent[1:]:
-            drawn = middles[(np.log(odds) + rng.gumbel(size=odds.shape)).argmax(1)]
-            near = abs(middles - drawn[:, None]).max(2) * cells < NEAR
-            # The middle of what stands out there frames a thing better than any one cell of it.
-            weights = near * np.sqrt(odds)
-            aims = weights @ middles / weights.sum(1, keepdims=True)
-            odds = np.where(near, FAINTEST, odds)
-            if spent <= self.settings.budget:
-                place, _ = self._choices(spotter, observation)
-                aimed_cells = (aims * cells).astype(np.int64) @ (1, cells)
-                played.log_chances.append(place.log_prob(on_device(aimed_cells, self.device)))
-            actions = np.column_stack([aims * 2 - 1, rng.normal(FIRST_ZOOM, ZOOM_DEVIATION, len(aims))])
-            observation, *_ = self.envs.step(reaimed(actions, self.envs.geometry))
-        return played._replace(mask=self.episodes.mask.copy())
+    def __init__(self, setup: Setup, rules: Rules, count: int) -> None:
+        # With no reward, the episodes only sense, and never call the setup's frozen observer.
+        self.episodes = Episodes(setup, replace(rules, reward=None), count)
+        self.device = setup.device or "cpu"
 
     def with_agent(self, spotter: Spotter, rng: np.random.Generator, tries: int, learns_zoom: bool = False) -> Played:
-        """It draws a place by the cells' scores, and a zoom near the one that the place proposes."""
-        observation = self._reset(rng, tries)
-        played = self._played(self._spending(self.settings.budget))
-        everyone = torch.arange(self.settings.batch, device=self.device)
-        for _ in played.spent[1:]:
-            place, proposals = self._choices(spotter, observation)
-            cells = (place.logits + self._tensor(rng.gumbel(size=place.logits.shape))).argmax(1)
-            proposed = proposals[everyone, cells]
-            zooms = proposed[:, 2].detach() + self._tensor(rng.normal(0, ZOOM_DEVIATION, len(cells)))
-            zoom = Normal(proposed[:, 2], ZOOM_DEVIATION, validate_args=False)
-            played.log_chances.append(place.log_prob(cells) + learns_zoom * zoom.log_prob(zooms))
-            played.entropies.append(place.entropy())
-            actions = to_numpy(torch.column_stack([proposed[:, :2], zooms]))
-            observation, *_ = self.envs.step(reaimed(actions, self.envs.geometry))
-        return played._replace(mask=self.episodes.mask.copy())
+        """Each scene is played `tries` times, in neighbouring episodes. With one try, it takes the best place."""
+        self._reset(rng, tries)
+        choices: list[Choice] = []
 
-    def with_heuristic(self, planner: Any, rng: np.random.Generator) -> Played:
-        self._reset(rng)
-        everyone = self.episodes.everyone
-        pixels = [to_numpy(scene.pixels) for scene in self.episodes.scenes(everyone)] if planner.privileged else None
-        briefing = Briefing(len(everyone), self.settings.budget, 1, [], pixels, geometry=self.envs.geometry)
-        self.episodes.step(planner.plan(briefing), everyone)
-        return self._played([self.settings.budget])
+        def moves() -> Iterator[Move]:
+            while True:
+                alike = 1 if choices else tries  # Until the first glimpse, a scene's tries have seen the same.
+                actions, choice = self._draw(spotter, rng, alike, tries > 1, learns_zoom)
+                choices.append(choice)
+                yield Move(*self.episodes.glimpses(reaimed(actions, self.episodes.geometry), self.episodes.everyone))
 
-    def close(self) -> None:
-        self.envs.close()
+        with torch.set_grad_enabled(tries > 1):
+            return self._played(moves(), choices)
 
-    def _reset(self, rng: np.random.Generator, tries: int = 1) -> dict[str, Any]:
-        scenes = rng.integers(len(self.envs.scenes), size=self.settings.batch // tries)
-        return self.envs.reset(seed=0, options={"scene": scenes.repeat(tries)})[0]
-
-    def _choices(self, spotter: Spotter, observation: dict[str, Any]) -> tuple[Categorical, Tensor]:
-        """The chances of the places, and the action that each proposes."""
-        scores, proposals = spotter.proposals(
-            {name: on_device(part, self.device) for name, part in observation.items()}
-        )
-        return Categorical(logits=scores, validate_args=False), proposals
-
-    def _spending(self, budget: int) -> list[int]:
-        return list(range(self.rules.opening_tokens, budget + 1, self.rules.glimpse_tokens))
-
-    def _played(self, spent: list[int]) -> Played:
-        """Its patches and boxes are views, which last until the next reset."""
+    def with_heuristic(self, planner: Planner, rng: np.random.Generator) -> Played:
+        self._reset(rng, tries=1)
         episodes = self.episodes
-        truth = self.labels.truths([scene.label for scene in episodes.scenes(episodes.everyone)])
-        patches, boxes, truths = (on_device(part, self.device) for part in (episodes.patches, episodes.boxes, truth))
-        return Played(patches, boxes, episodes.mask.copy(), truths, spent, [], [])
+        scenes = episodes.scenes(episodes.everyone)
+        pixels = [to_numpy(scene.pixels) for scene in scenes] if planner.privileged else None
+        briefing = Briefing(episodes.count, episodes.rules.budget, 1, [], pixels, geometry=episodes.geometry)
+        return self._played(iter([Move(planner.plan(briefing))]), [])
+
+    def _reset(self, rng: np.random.Generator, tries: int) -> None:
+        episodes = self.episodes
+        scenes = rng.integers(len(episodes.setup.source), size=episodes.count // tries)
+        episodes.reset(episodes.everyone, scenes.repeat(tries), np.zeros(episodes.count, np.uint64))
+
+    def _draw(
+        self, spotter: Spotter, rng: np.random.Generator, alike: int, explores: bool, learns_zoom: bool
+    ) -> tuple[np.ndarray, Choice]:
+        """A place by the cells' scores, and then an action near the one that this place proposes."""
+        observation = observe(self.episodes, copy=False)
+        assert isinstance(observation, dict)
+        different = {name: on_device(part[::alike], self.device) for name, part in observation.items()}
+        features = spotter.features(different)
+        scores, proposals = (each.repeat_interleave(alike, dim=0) for each in spotter.propose_from(features))
+        log_chances = scores.log_softmax(1)
+        cells = (scores + self._tensor(rng.gumbel(size=scores.shape)) if explores else scores).argmax(1)
+        everyone = torch.arange(len(cells), device=self.device)
+        proposed = proposals[everyone, cells]
+
+        aim_deviation = 2 * AIM_DEVIATION / spotter.shape.cells
+        deviations = self._tensor(np.array([aim_deviation, aim_deviation, ZOOM_DEVIATION]))
+        actions = proposed.detach() + deviations * self._tensor(rng.normal(size=proposed.shape))
+        # Scaled down, or the noise of these gradients would drown that of the choice of place.
+        log_densities = -((actions - proposed) / deviations).square() / 2 * FINE_WEIGHT
+        log_chance = log_chances[everyone, cells] + log_densities[:, : 3 if learns_zoom else 2].sum(1)
+        return to_numpy(actions), Choice(log_chance, log_chances, features)
+
+    def _played(self, moves: Iterator[Move], choices: list[Choice]) -> Played:
+        episodes = self.episodes
+        path = play_out(episodes, moves)
+        assert path.steps is not None
+        used = path.mask.shape[1]
+        arrays = episodes.patches[:, :used], episodes.boxes[:, :used], episodes.truth(episodes.everyone)
+        patches, boxes, truth = (on_device(each, self.device) for each in arrays)
+        return Played(patches, boxes, path.mask, path.steps, truth, choices)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return on_device(values.astype(np.float32), self.device)
-
-
-def _standing_out(canvas: np.ndarray, geometry: Geometry) -> np.ndarray:
-    """For each cell (B, cells²) of the scenes, the fourth power of its colour's distance from those around it."""
-    colours = canvas.astype(np.float32)
-    inside = ~outside(geometry.extents(len(canvas)), canvas.shape[1])[..., None]
-    window = (1, SURROUNDINGS, SURROUNDINGS, 1)
-    around = uniform_filter(colours * inside, window) / uniform_filter(inside.astype(np.float32), window).clip(1e-6)
-    return (np.square(colours - around) * inside).sum(-1).reshape(len(canvas), -1) ** 2 + FAINTEST

@@ -20,6 +20,9 @@ class SpotterShape(NamedTuple):
     """The canvas has this many pixels across each cell: 2 or 4."""
     normalised: bool = False
     """Whether its layers have batch normalisation."""
+    zoom: float = 0.0
+    zoom_scale: float = 1.0
+    """A proposal's zoom is `zoom`, plus the network's output times this."""
 
 
 class Spotter(nn.Module):
@@ -45,6 +48,10 @@ class Spotter(nn.Module):
 
     def proposals(self, observation: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Each cell's score (B, cells²) and action (B, cells², 3)."""
+        return self.propose_from(self.features(observation))
+
+    def features(self, observation: dict[str, Tensor]) -> Tensor:
+        """(B, width, cells, cells)."""
         boxes = observation["boxes"]
         device = str(boxes.device)
         painter = None if device == "cpu" else device
@@ -56,9 +63,12 @@ class Spotter(nn.Module):
         x = x.contiguous(memory_format=torch.channels_last)
         for mixer, norm in zip(self.mixers, self.norms, strict=True):
             x = x + norm(mixer(x)).relu()
-        scores, offsets, zooms = self.head(x).flatten(2).mT.split([1, 2, 1], dim=-1)
-        aims = self.middles(boxes.device) * 2 - 1 + offsets * 2 / self.shape.cells
-        return scores[..., 0], torch.cat([aims, zooms], dim=-1)
+        return x
+
+    def propose_from(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        scores, offsets, zooms = self.head(features).flatten(2).mT.split([1, 2, 1], dim=-1)
+        aims = self.middles(features.device) * 2 - 1 + offsets * 2 / self.shape.cells
+        return scores[..., 0], torch.cat([aims, self.shape.zoom + self.shape.zoom_scale * zooms], dim=-1)
 
     def middles(self, device: torch.device) -> Tensor:
         """The cells' (x, y), row by row: (cells², 2)."""

@@ -36,7 +36,9 @@ class ClutteredMNIST(Pasted):
         require_count("distractors", self.distractors, 0, 256)  # More could overflow the sum of their ink.
         if self.source.labelled != "single" or len(self.source) < 2:
             raise AVEError("cluttered-mnist needs two or more digits, with one label each. Pass MNIST as from=.")
-        vars(self).update(classes=self.source.classes, provenance=self.source.provenance)
+        names = self.source.classes or "0123456789"
+        classes = tuple(name.partition(" - ")[0] for name in names)  # torchvision has "0 - zero".
+        vars(self).update(classes=classes, provenance=self.source.provenance)
 
     @cached_property
     def _decoded(self) -> dict[int, np.ndarray]:
