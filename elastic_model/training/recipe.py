@@ -9,7 +9,7 @@ from torch import nn
 
 from ave_env.geometry import MAX_PATCHES
 from ave_env.observers import ObserverSpec
-from ave_env.scenes import SceneSource, Seen
+from ave_env.scenes import SceneSource
 from ave_env.support import AVEError, require_between, require_count, require_each
 from ave_env.tasks import Labels
 from elastic_model.networks import ElasticViT, ModelConfig
@@ -46,10 +46,6 @@ class Architecture:
         copied = {name: getattr(self, name) for name in (*shared, "resampling", "layer_scale", "pool")}
         codes = tuple(code.strip() for code in self.positions.split(",") if code.strip())
         return ModelConfig(classes, multi_label, positions=codes, **copied)
-
-    def starting_model(self, source: SceneSource) -> tuple[ElasticViT, Seen]:
-        start = self.starting_point(source)
-        return start.model, start.seen
 
     def starting_point(self, source: SceneSource) -> NamedModel:
         """The network for these scenes' classes, with the fingerprint and the seen scenes of any saved one."""

@@ -11,8 +11,7 @@ import numpy as np
 from ave_agents.referee import require_suited
 from ave_agents.rl import sb3_loop, supervised
 from ave_agents.rl.algorithms import Learner, make_learner
-from ave_agents.rl.held_out import HELD_OUT_SCENES, SCORED_AT_ONCE, held_out_score
-from ave_agents.rl.record import trained_in
+from ave_agents.rl.record import HELD_OUT_SCENES, SCORED_AT_ONCE, held_out_score, trained_in
 from ave_agents.rl.settings import AgentSettings
 from ave_agents.rl.vec_env import make_vec_env
 from ave_agents.rl.warm_starts import new_to_the_observer, warm_start
