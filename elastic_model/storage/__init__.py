@@ -1,7 +1,6 @@
 """Weights at rest: our stored forms, other people's, and the names that find them."""
 
 from elastic_model.storage.bundle import load_bundle, read_record, record_path, save_bundle
-from elastic_model.storage.checkpoint import Checkpoint, deciding
 from elastic_model.storage.hub import (
     DINOV2_SMALL,
     HUB,
@@ -27,8 +26,6 @@ from elastic_model.storage.names import (
     timm_model,
 )
 from elastic_model.storage.pretrained import NotPlainError, default_classes, from_timm
-from elastic_model.storage.readable import Readable, is_endless, readable_part
-from elastic_model.storage.run_scenes import RunScenes, known_as
 from elastic_model.storage.saving import NamedModel, same_base, stored_config, weights_fingerprint, write_model
 
 __all__ = [
@@ -38,21 +35,15 @@ __all__ = [
     "REVISIONS",
     "SHIPPED",
     "WEIGHTS",
-    "Checkpoint",
     "NamedModel",
     "NotPlainError",
-    "Readable",
-    "RunScenes",
     "built_in_model",
-    "deciding",
     "default_classes",
     "find_mapper",
     "from_hub",
     "from_timm",
     "hub_file",
-    "is_endless",
     "is_timm",
-    "known_as",
     "load_backbone",
     "load_bundle",
     "load_model",
@@ -60,7 +51,6 @@ __all__ = [
     "own_model",
     "pretrained_folder",
     "read_record",
-    "readable_part",
     "record_path",
     "repository_and_revision",
     "same_base",
