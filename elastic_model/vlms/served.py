@@ -54,6 +54,7 @@ class Server:
         self._host = urlsplit(address).netloc.rpartition("@")[2]
         self._client = openai.OpenAI(base_url=address, api_key=key, max_retries=RETRIES)
         self._sampling = {"temperature": 0}
+        self._fetched_keys: set[str] = set()
         self._told_of_reuse = False
 
     def replies(self, requests: Sequence[Request]) -> list[dict[str, Any]]:
@@ -73,7 +74,8 @@ class Server:
         kept = CachedResult("replies", self.fingerprint, key)
         if (reply := kept.read()) is None:
             kept.write(reply := self._fetched(request))
-        elif not self._told_of_reuse:
+            self._fetched_keys.add(key)
+        elif key not in self._fetched_keys and not self._told_of_reuse:
             self._told_of_reuse = True
             say(f"Reusing replies of {self.model}. If its weights have changed, delete {kept.file.parent}.")
         return reply

@@ -137,7 +137,8 @@ class SeekWords(ViewPolicy):
         detector, _ = _owl_vit(self.device)
         game.charge(float(detector.gflops(np.array([detector.spec.glimpse_grid**2]))[0]))
         episodes = zip(_first_pictures(briefing), briefing.goal_texts or (), _sizes(briefing), strict=True)
-        yield from in_turn(briefing, [self._frames(briefing, self._boxes(*each), size) for *each, size in episodes])
+        plans = [self._frames(briefing, self._boxes(picture, goal), size) for picture, goal, size in episodes]
+        yield from in_turn(briefing, plans)
 
     def _boxes(self, picture: np.ndarray, goal: str) -> np.ndarray:
         """(K, 4) as fractions of the picture's width and height, the likeliest first."""
