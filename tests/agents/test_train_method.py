@@ -47,9 +47,9 @@ class Stripes(SceneSource):
 
     def image(self, index, size):
         pixels = np.random.default_rng(self.first + index).integers(0, 20, (32, 32, 3), dtype=np.uint8)
-        stripes = np.tile(np.array([255, 255, 100, 100] * 4, np.uint8), (16, 1))
-        x, y = 16 * (index % 2), 16 * (index // 2 % 2)
-        pixels[y : y + 16, x : x + 16] = (stripes if self.label(index) else stripes.T)[..., None]
+        stripes = np.tile(np.array([255, 255, 100, 100] * 2, np.uint8), (8, 1))
+        x, y = 24 * (index % 2), 24 * (index // 2 % 2)
+        pixels[y : y + 8, x : x + 8] = (stripes if self.label(index) else stripes.T)[..., None]
         return pixels
 
 

@@ -214,7 +214,8 @@ def _guessing_loss(guesser: nn.Module, played: Played, tries: int, task: Task) -
     """Each place guesses the class from the opening, and the guesses are mixed by the places' chances.
 
     That draws the agent to the places that tell most. Unlike REINFORCE, it needs no glimpse to hit the object by luck,
-    and no observer that can already read it. The guesser is dropped after training.
+    and no observer that can already read it. A guess reads its own place alone, or any place near the object would do.
+    The guesser is dropped after training.
     """
     first = played.choices[0]
     logits = guesser(first.features).flatten(2).mT  # (scenes, cells², C)

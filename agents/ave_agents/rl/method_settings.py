@@ -156,9 +156,10 @@ METHOD_PRESETS: dict[str, dict[str, Any]] = {
     "clutter": {
         "scene_size": 192,
         "native_grid": 6,
-        "glimpse_side": 0.21,
-        "opening_share": 0.1,
-        "steps": 14_000,
+        "stem": "24,48,96,96",
+        "glimpse_side": 0.2,
+        "opening_share": 0.15,
+        "steps": 9000,
     },
     "imagenet": vars(Architecture())
     | {

@@ -51,7 +51,7 @@ class Spotter(nn.Module):
         return self.propose_from(self.features(observation))
 
     def features(self, observation: dict[str, Tensor]) -> Tensor:
-        """(B, width, cells, cells)."""
+        """Those (B, width, cells, cells) of each cell by itself, before any is mixed with its neighbours'."""
         boxes = observation["boxes"]
         device = str(boxes.device)
         painter = None if device == "cpu" else device
@@ -60,13 +60,13 @@ class Spotter(nn.Module):
         canvas = on_device(paint(*sensed, on_device(observation["mask"], None), size), device)
         x = self.stem((canvas.permute(0, 3, 1, 2) - 128.0) / 64)
         x = torch.cat([x, self._sharpness(boxes, observation["mask"])], dim=1)
-        x = x.contiguous(memory_format=torch.channels_last)
-        for mixer, norm in zip(self.mixers, self.norms, strict=True):
-            x = x + norm(mixer(x)).relu()
-        return x
+        return x.contiguous(memory_format=torch.channels_last)
 
     def propose_from(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        scores, offsets, zooms = self.head(features).flatten(2).mT.split([1, 2, 1], dim=-1)
+        x = features
+        for mixer, norm in zip(self.mixers, self.norms, strict=True):
+            x = x + norm(mixer(x)).relu()
+        scores, offsets, zooms = self.head(x).flatten(2).mT.split([1, 2, 1], dim=-1)
         aims = self.middles(features.device) * 2 - 1 + offsets * 2 / self.shape.cells
         return scores[..., 0], torch.cat([aims, self.shape.zoom + self.shape.zoom_scale * zooms], dim=-1)
 
