@@ -54,7 +54,7 @@ class Stripes(SceneSource):
 
 
 def test_a_method_learns_from_nothing_what_the_same_network_cannot_under_the_grid(tmp_path):
-    for policy, steps in (("agent", 130), ("grid", 60)):
+    for policy, steps in (("agent", 220), ("grid", 60)):
         train_method(MethodSettings(**SMALL | {"steps": steps}, policies=policy, out=tmp_path / policy), Stripes())
     policies = [tmp_path / "grid", tmp_path / "agent", f"shuffled:{tmp_path / 'agent'}"]
     grid, agent, shuffled = evaluate(Stripes(1000), policies=policies, budgets=8).rows

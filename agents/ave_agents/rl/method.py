@@ -11,11 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from ave_agents.policies import Policy
-from ave_agents.rl.held_out import SCORED_AT_ONCE, HeldOutScore, held_out_score
 from ave_agents.rl.method_episodes import Choice, Played, Player
 from ave_agents.rl.method_optimizer import Optimizers
 from ave_agents.rl.method_settings import MethodSettings
-from ave_agents.rl.record import trained_in
+from ave_agents.rl.record import SCORED_AT_ONCE, HeldOutScore, held_out_score, trained_in
 from ave_agents.rl.settings import PLAYED_BY
 from ave_agents.roster import POLICIES
 from ave_agents.trained import Agent, Spotter, SpotterShape, write_method
