@@ -28,7 +28,7 @@ TRAINERS = {
     "train-agent": "--steps 256 --n-envs 16 --rollout 64 --batch 32 --reuse 1 --tune-every 64",
     "transfer": "--epochs 1",
 }
-METHOD = "--preset needle --steps 4 --batch 8"
+METHOD = "--preset needle --steps 4 --batch 32 --tries 2 --min-crop 1"
 RESUMABLE = ["train-model", "adapt", "train-agent"]
 
 
