@@ -142,7 +142,8 @@ def _draw_boxes(surface: pygame.Surface, port: Viewport, snapshot: Snapshot, siz
     largest: dict[str, pygame.Rect] = {}
     for rect, name in named:
         outline(surface, rect, GREEN, 1 if len(named) > MOST_NAMED else 2)
-        largest.setdefault(name, rect)
+        if name:
+            largest.setdefault(name, rect)
     for name, rect in list(largest.items())[:MOST_NAMED]:
         tags.beside(rect, name, GREEN)
     glimpses = [

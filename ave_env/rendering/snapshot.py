@@ -86,11 +86,15 @@ def take_snapshot(
         curve = (*(point for point in curve if point[0] < spent), (spent, value))
     objects = scene.objects if shown.objects is None else shown.objects
     names = ClassMap(setup.source, None)
+    has_classes = scene.objects is not None or setup.source.classes  # The box of a question's answer has none.
+    named = [
+        (each[:4], names.name(int(each[4])) if has_classes else "") for each in (() if objects is None else objects)
+    ]
     return Snapshot(
         name=setup.source.name(scene.index),
         pixels=to_numpy(scene.pixels).copy(),
         extent=scene.extent,
-        objects=[] if objects is None else [(each[:4], names.name(int(each[4]))) for each in objects],
+        objects=named,
         canvas=canvas,
         patches=patches,
         boxes=boxes,
