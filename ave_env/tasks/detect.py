@@ -72,7 +72,7 @@ class Detect(Task):
         """What the classes of a belief and of the truth index."""
 
     def default_budgets(self) -> list[int]:
-        """One view; and a quarter, a half and all of those that `tiles` takes at most, on a few of the scenes."""
+        """A quarter, a half and all of the views that `tiles` takes at most, on a few of the scenes."""
         view = self.spec.glimpse_grid * self.spec.patch_size
         tried = range(0, len(self.source), len(self.source) // SCENES_TRIED + 1)
         sizes = []
@@ -80,7 +80,7 @@ class Detect(Task):
             with suppress(BrokenSceneError):  # Whoever plays this scene will report it.
                 sizes.append(scene_size(load_scene(self.source, index, self.spec.scene_size, "keep")))
         views = 1 + max((len(Tiling.of(size, usual_tile(size, view)).rectangles()) for size in sizes), default=0)
-        return [count * self.spec.glimpse_grid**2 for count in sorted({1, views // 4, views // 2, views} - {0})]
+        return [count * self.spec.glimpse_grid**2 for count in sorted({views // 4, views // 2, views} - {0})]
 
     # One episode
 
@@ -89,9 +89,13 @@ class Detect(Task):
             return np.zeros((0, 6))
         crowds = scene.crowds
         rows = np.vstack([scene.objects, crowds]).astype(np.float64)
-        classes = self._numbers[ClassMap(self.source, None).translated(rows[:, 4])]
+        classes = self._classes(rows)
         is_crowd = np.arange(len(rows)) >= len(scene.objects)
         return np.column_stack([rows[:, :4], classes, is_crowd])[classes >= 0]
+
+    def _classes(self, objects: np.ndarray) -> np.ndarray:
+        """Each one's place in `names`, or -1 if it isn't sought."""
+        return self._numbers[ClassMap(self.source, None).translated(objects[:, 4])]
 
     def truths(self, scenes: Sequence[Scene], goals: np.ndarray) -> np.ndarray:
         return object_array([self.truth(scene, 0) for scene in scenes])
@@ -155,13 +159,15 @@ class Detect(Task):
         ranked = episode["ranked"]
         shown = ranked[ranked[:, 1] >= SHOWN]
         right = int((shown[:, 2] == HIT).sum())
-        return _in_the_scene(len(episode["objects"])), f"{right} right, of {len(shown)} over {SHOWN:g}"
+        return _in_the_scene(len(episode["objects"])), f"{right} of {len(shown)} right"
 
     def depict(self, scene: Scene, goal: Any, belief: np.ndarray | None, truth: np.ndarray | None) -> Depiction:
         true = self.truth(scene, goal)
         sought = ", ".join(self.names) if 0 < len(self.names) <= TOP else "every object"
         in_words = "not labelled" if self.without_truth else _in_the_scene(int(counted(true).sum()))
         shown = Depiction(f"Find: {sought}", in_words)
+        if scene.objects is not None:
+            shown = shown._replace(objects=scene.objects[self._classes(scene.objects) >= 0])
         if belief is None:
             return shown
         boxes = belief[belief[:, 4] >= SHOWN][:MOST_SHOWN]

@@ -24,7 +24,7 @@ CLOSEST_VIEW = 1 / 16
 """The zoom limit, as a fraction of the scene."""
 FAINTEST = 0.01
 """A network's boxes under this confidence are dropped."""
-MOST_BOXES = 100
+MOST_BOXES = 300
 """Of a network, in one view."""
 DUPLICATE = 0.4
 """The intersection over union above which two boxes of a network that gives duplicates are one."""
