@@ -5,23 +5,3 @@ from ave_env.episodes.observations import Observation, observation_space, observ
 from ave_env.episodes.rewards import Transition
 from ave_env.episodes.rules import FROM_PATCHES, NO_KEYWORDS, Rules, trimmed_tokens, usual_budget, usual_budgets
 from ave_env.episodes.setup import MAX_SCENE_SIZE, SensingSettings, Setup, SetupSettings, open_observer
-
-__all__ = [
-    "FROM_PATCHES",
-    "MAX_SCENE_SIZE",
-    "NO_KEYWORDS",
-    "Episodes",
-    "Observation",
-    "Rules",
-    "SensingSettings",
-    "Setup",
-    "SetupSettings",
-    "Transition",
-    "observation_space",
-    "observe",
-    "open_observer",
-    "select",
-    "trimmed_tokens",
-    "usual_budget",
-    "usual_budgets",
-]

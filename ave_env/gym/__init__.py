@@ -4,15 +4,3 @@ from ave_env.gym.adapter import MOST_EMPTY
 from ave_env.gym.answer import ZoomEpisode, ZoomEpisodes
 from ave_env.gym.registration import ENVIRONMENTS, register
 from ave_env.gym.wrappers import NoisySensor, PyramidActions, VectorNoisySensor, VectorPyramidActions
-
-__all__ = [
-    "ENVIRONMENTS",
-    "MOST_EMPTY",
-    "NoisySensor",
-    "PyramidActions",
-    "VectorNoisySensor",
-    "VectorPyramidActions",
-    "ZoomEpisode",
-    "ZoomEpisodes",
-    "register",
-]

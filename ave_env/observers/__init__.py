@@ -16,28 +16,3 @@ from ave_env.observers.protocol import (
 from ave_env.observers.resolving import USUAL_LOADER, resolve_observer, weightless_observer
 from ave_env.observers.step import Opening, Step, Uncut
 from ave_env.observers.views import ViewBeliefs, ViewReader, object_array, view_of
-
-__all__ = [
-    "DEFAULT_ENCODING_BYTES",
-    "MEMBERS",
-    "USUAL_LOADER",
-    "AdaptedObserver",
-    "AnyObserver",
-    "Belief",
-    "Beliefs",
-    "Encodings",
-    "Observer",
-    "ObserverSpec",
-    "Opening",
-    "StatefulObserver",
-    "Step",
-    "Uncut",
-    "View",
-    "ViewBeliefs",
-    "ViewObserver",
-    "ViewReader",
-    "object_array",
-    "resolve_observer",
-    "view_of",
-    "weightless_observer",
-]

@@ -7,33 +7,3 @@ from ave_env.rendering.screen import Screen, as_array, open_window
 from ave_env.rendering.snapshot import Snapshot, take_snapshot
 from ave_env.rendering.text import clean, font, text_width, write
 from ave_env.rendering.viewport import MOST_ZOOM, View, Viewport
-
-__all__ = [
-    "BACKGROUND",
-    "BLUE",
-    "DIM",
-    "GAP",
-    "LINE",
-    "MOST_ZOOM",
-    "ORANGE",
-    "PANEL",
-    "TEXT",
-    "YELLOW",
-    "Detail",
-    "Overlays",
-    "Screen",
-    "Snapshot",
-    "View",
-    "Viewport",
-    "as_array",
-    "clean",
-    "draw_aim",
-    "draw_episode",
-    "draw_race",
-    "font",
-    "open_window",
-    "take_snapshot",
-    "text_size",
-    "text_width",
-    "write",
-]

@@ -7,16 +7,3 @@ half-pixel centres and no antialiasing. `area` widens it to the output pixel's w
 
 from ave_env.sensor.canvas import UNSEEN, Canvases, mark_seen, paint
 from ave_env.sensor.cutting import RESAMPLINGS, cut_view, scene_size, sense, sense_into, sense_layout
-
-__all__ = [
-    "RESAMPLINGS",
-    "UNSEEN",
-    "Canvases",
-    "cut_view",
-    "mark_seen",
-    "paint",
-    "scene_size",
-    "sense",
-    "sense_into",
-    "sense_layout",
-]

@@ -4,15 +4,3 @@ from elastic_model.mapping.fitting import Fitting, fit_mapper
 from elastic_model.mapping.head import MapHead, MapperConfig
 from elastic_model.mapping.observer import MapObserver, map_observer
 from elastic_model.mapping.stored import Mapper, read_mapper, write_mapper
-
-__all__ = [
-    "Fitting",
-    "MapHead",
-    "MapObserver",
-    "Mapper",
-    "MapperConfig",
-    "fit_mapper",
-    "map_observer",
-    "read_mapper",
-    "write_mapper",
-]

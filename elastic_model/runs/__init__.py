@@ -4,14 +4,3 @@ from elastic_model.runs.checkpoint import Checkpoint, EncodedBatches
 from elastic_model.runs.run import Run
 from elastic_model.runs.scenes import RunScenes, is_endless, require_same_scenes
 from elastic_model.runs.settings import require_same_settings, without_folders
-
-__all__ = [
-    "Checkpoint",
-    "EncodedBatches",
-    "Run",
-    "RunScenes",
-    "is_endless",
-    "require_same_scenes",
-    "require_same_settings",
-    "without_folders",
-]

@@ -27,38 +27,3 @@ from elastic_model.storage.names import (
 )
 from elastic_model.storage.pretrained import NotPlainError, default_classes, from_timm
 from elastic_model.storage.saving import NamedModel, same_base, stored_config, weights_fingerprint, write_model
-
-__all__ = [
-    "COMPOSED",
-    "DINOV2_SMALL",
-    "HUB",
-    "REVISIONS",
-    "SHIPPED",
-    "WEIGHTS",
-    "NamedModel",
-    "NotPlainError",
-    "built_in_model",
-    "default_classes",
-    "find_mapper",
-    "from_hub",
-    "from_timm",
-    "hub_file",
-    "is_timm",
-    "load_backbone",
-    "load_bundle",
-    "load_model",
-    "load_vit",
-    "own_model",
-    "pretrained_folder",
-    "read_record",
-    "record_path",
-    "repository_and_revision",
-    "same_base",
-    "save_bundle",
-    "save_model",
-    "stored_config",
-    "stored_folder",
-    "timm_model",
-    "weights_fingerprint",
-    "write_model",
-]

@@ -6,18 +6,3 @@ from elastic_model.training.batches import Batches
 from elastic_model.training.head import fit_head
 from elastic_model.training.recipe import PRESETS, Architecture, Recipe, classes_of
 from elastic_model.training.train import NetworkObserver, fit, train_model
-
-__all__ = [
-    "PRESETS",
-    "AdaptSettings",
-    "Architecture",
-    "Batches",
-    "NetworkObserver",
-    "Recipe",
-    "adapt",
-    "classes_of",
-    "fit",
-    "fit_head",
-    "random_crop",
-    "train_model",
-]

@@ -11,32 +11,3 @@ from ave_agents.policies.heuristics import Attention, Central, Edge, Grid, Rando
 from ave_agents.policies.moves import Move, checked, in_steps
 from ave_agents.policies.oracle import USUAL_CANDIDATES, MapOracle, Oracle
 from ave_agents.policies.policy import Planner, Policy, model_of, seen_by
-
-__all__ = [
-    "FOR_BOXES",
-    "FOR_TEXT",
-    "USUAL_CANDIDATES",
-    "Attention",
-    "Briefing",
-    "Central",
-    "Edge",
-    "Game",
-    "Greedy",
-    "GreedyTiles",
-    "Grid",
-    "MapOracle",
-    "Move",
-    "Oracle",
-    "Planner",
-    "Policy",
-    "Random",
-    "Seek",
-    "Shuffled",
-    "StopWhenSure",
-    "TileSearch",
-    "Withheld",
-    "checked",
-    "in_steps",
-    "model_of",
-    "seen_by",
-]

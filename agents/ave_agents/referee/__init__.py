@@ -11,17 +11,3 @@ from ave_agents.referee.needs import (
 )
 from ave_agents.referee.referee import Referee
 from ave_agents.referee.rollout import Rollout, play_out, split_steps
-
-__all__ = [
-    "ModelId",
-    "Referee",
-    "Rollout",
-    "play_out",
-    "require_suited",
-    "rules_for",
-    "settings_of",
-    "split_steps",
-    "step_tokens",
-    "stepping_rules",
-    "unknown_wrapper",
-]

@@ -8,16 +8,3 @@ from ave_agents.rl.settings import PRESETS, AgentSettings
 from ave_agents.rl.stock import from_sb3
 from ave_agents.rl.train import train_agent
 from ave_agents.rl.vec_env import make_vec_env
-
-__all__ = [
-    "METHOD_PRESETS",
-    "PRESETS",
-    "AgentSettings",
-    "MethodSettings",
-    "TokenExtractor",
-    "from_sb3",
-    "make_vec_env",
-    "oracle_demonstrations",
-    "train_agent",
-    "train_method",
-]

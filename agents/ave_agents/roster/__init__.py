@@ -2,14 +2,3 @@
 
 from ave_agents.roster.names import PLANNERS, POLICIES, RESERVED, register_policy, shipped_agents, usual_policies
 from ave_agents.roster.registry import NamedObserver, Roster
-
-__all__ = [
-    "PLANNERS",
-    "POLICIES",
-    "RESERVED",
-    "NamedObserver",
-    "Roster",
-    "register_policy",
-    "shipped_agents",
-    "usual_policies",
-]

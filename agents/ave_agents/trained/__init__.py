@@ -5,19 +5,3 @@ from ave_agents.trained.pooling import FEATURES, POINTER, PoolShape, TokenPool
 from ave_agents.trained.runs import finished_runs, method_in, write_method
 from ave_agents.trained.spotter import Spotter, SpotterShape
 from ave_agents.trained.view_scorer import ScorerShape, ViewScorer
-
-__all__ = [
-    "FEATURES",
-    "POINTER",
-    "Agent",
-    "PoolShape",
-    "ScorerShape",
-    "Spotter",
-    "SpotterShape",
-    "TokenPool",
-    "ViewScorer",
-    "finished_runs",
-    "load_agent",
-    "method_in",
-    "write_method",
-]

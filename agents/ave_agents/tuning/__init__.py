@@ -3,5 +3,3 @@
 from ave_agents.tuning.sequences import LayoutScorer, continued, first_sequence
 from ave_agents.tuning.tuned import Fixed, Growing, Zoom
 from ave_agents.tuning.tuning import SHIPPED, Tuning
-
-__all__ = ["SHIPPED", "Fixed", "Growing", "LayoutScorer", "Tuning", "Zoom", "continued", "first_sequence"]

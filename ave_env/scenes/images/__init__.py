@@ -15,25 +15,3 @@ from ave_env.scenes.images.depth import Brightest, Scale, brightest_of, measured
 from ave_env.scenes.images.faults import MAX_PIXELS, TooManyPixelsError, is_huge, require_sides
 from ave_env.scenes.images.slide import Slide
 from ave_env.scenes.images.tiff import Tiff
-
-__all__ = [
-    "EXTENSIONS",
-    "MAX_PIXELS",
-    "Brightest",
-    "Scale",
-    "Slide",
-    "Tiff",
-    "TooManyPixelsError",
-    "brightest_in",
-    "brightest_of",
-    "decode",
-    "is_huge",
-    "is_image",
-    "is_plot",
-    "measured_once",
-    "open_tiff",
-    "opened",
-    "require_sides",
-    "shapes",
-    "to_rgb",
-]

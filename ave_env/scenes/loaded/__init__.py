@@ -2,15 +2,3 @@
 
 from ave_env.scenes.loaded.cache import DEFAULT_BYTES, SceneBatch, SceneCache
 from ave_env.scenes.loaded.scene import WHOLE, LargeScene, Scene, load_scene, reduced, uses_pyramids
-
-__all__ = [
-    "DEFAULT_BYTES",
-    "WHOLE",
-    "LargeScene",
-    "Scene",
-    "SceneBatch",
-    "SceneCache",
-    "load_scene",
-    "reduced",
-    "uses_pyramids",
-]

@@ -2,5 +2,3 @@
 
 from ave_env.scenes.packs.reading import RECORD, PackedScenes
 from ave_env.scenes.packs.writing import pack
-
-__all__ = ["RECORD", "PackedScenes", "pack"]

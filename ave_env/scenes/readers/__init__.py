@@ -9,18 +9,3 @@ from ave_env.scenes.readers.request import Request, split_in, split_named
 from ave_env.scenes.readers.voc import read_voc
 from ave_env.scenes.readers.webdataset import read_webdataset
 from ave_env.scenes.readers.yolo import read_yolo
-
-__all__ = [
-    "ParquetScenes",
-    "Request",
-    "read_coco",
-    "read_folder",
-    "read_mask_folders",
-    "read_parquet",
-    "read_questions",
-    "read_voc",
-    "read_webdataset",
-    "read_yolo",
-    "split_in",
-    "split_named",
-]

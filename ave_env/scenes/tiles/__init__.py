@@ -3,18 +3,3 @@
 from ave_env.scenes.tiles.cache import ABSENT, TileCache, Tiles
 from ave_env.scenes.tiles.files import open_tiled, overview, streaming_to, write_tiff
 from ave_env.scenes.tiles.pyramid import GREY, TILE, DecodedPyramid, Pyramid, pyramid_within
-
-__all__ = [
-    "ABSENT",
-    "GREY",
-    "TILE",
-    "DecodedPyramid",
-    "Pyramid",
-    "TileCache",
-    "Tiles",
-    "open_tiled",
-    "overview",
-    "pyramid_within",
-    "streaming_to",
-    "write_tiff",
-]

@@ -5,8 +5,6 @@ from ave_scenarios.transfer.classifier import transfer_classifier
 from ave_scenarios.transfer.mapper import transfer_mapper
 from ave_scenarios.transfer.settings import Settings
 
-__all__ = ["Settings", "run"]
-
 TRANSFERS = {
     "classify": transfer_classifier,
     "multi-label": transfer_classifier,

@@ -3,5 +3,3 @@
 from ave_scenarios.view.command import Settings, run
 from ave_scenarios.view.session import Session
 from ave_scenarios.view.window import FRAME_RATE, Viewer
-
-__all__ = ["FRAME_RATE", "Session", "Settings", "Viewer", "run"]
