@@ -25,8 +25,8 @@ from hub import serving
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
-SMALL = {"width": 16, "heads": 1, "stem": "8,8", "patch_size": 4, "scene_size": 32, "agent_cells": 4, "agent_width": 8}
-SMALL |= {"budget": 8, "glimpse_grid": 2, "opening_grid": 2, "glimpse_side": 0.25, "min_crop": 1, "batch": 32}
+SMALL = {"width": 16, "heads": 1, "stem": "8,8", "patch_size": 4, "scene_size": 64, "agent_cells": 8, "agent_width": 8}
+SMALL |= {"budget": 8, "glimpse_grid": 2, "opening_grid": 2, "glimpse_side": 0.125, "min_crop": 1, "batch": 32}
 SMALL |= {"explore_every": 1, "guess_share": 0.05, "device": "cpu"}
 BRIEFLY = "train-method", "--preset", "needle", "--steps", 6, "--batch", 8, "--limit", 40, "--width", 16, "--depth", 1
 
@@ -46,15 +46,15 @@ class Stripes(SceneSource):
         return index // 16 % 2
 
     def image(self, index, size):
-        pixels = np.random.default_rng(self.first + index).integers(0, 20, (32, 32, 3), dtype=np.uint8)
-        stripes = np.tile(np.array([255, 255, 100, 100] * 2, np.uint8), (8, 1))
-        x, y = 24 * (index % 2), 24 * (index // 2 % 2)
-        pixels[y : y + 8, x : x + 8] = (stripes if self.label(index) else stripes.T)[..., None]
+        pixels = np.random.default_rng(self.first + index).integers(0, 20, (64, 64, 3), dtype=np.uint8)
+        stripes = np.tile(np.array([255, 255, 100, 100] * 4, np.uint8), (16, 1))
+        x, y = 8 + 32 * (index % 2), 8 + 32 * (index // 2 % 2)
+        pixels[y : y + 16, x : x + 16] = (stripes if self.label(index) else stripes.T)[..., None]
         return pixels
 
 
 def test_a_method_learns_from_nothing_what_the_same_network_cannot_under_the_grid(tmp_path):
-    for policy, steps in (("agent", 220), ("grid", 60)):
+    for policy, steps in (("agent", 130), ("grid", 60)):
         train_method(MethodSettings(**SMALL | {"steps": steps}, policies=policy, out=tmp_path / policy), Stripes())
     policies = [tmp_path / "grid", tmp_path / "agent", f"shuffled:{tmp_path / 'agent'}"]
     grid, agent, shuffled = evaluate(Stripes(1000), policies=policies, budgets=8).rows

@@ -24,8 +24,9 @@ class MethodSettings(Architecture):
     scene_size: int = 128
     native_grid: int = 4
     """The plain grid is this many patches wide."""
-    positions: str = "projected-corners"
-    """Position codes to sum, comma-separated: projected-corners, corners, nearest, bilinear, circle."""
+    positions: str = ""
+    """Position codes to sum, comma-separated: corners, nearest, bilinear, circle. An object that may lie anywhere is
+    learned sooner with none."""
     resampling: Literal["bilinear", "area"] = "area"
     layer_scale: float | None = 0.1
     pool: Literal["token", "mean"] = "mean"
