@@ -160,7 +160,8 @@ METHOD_PRESETS: dict[str, dict[str, Any]] = {
         "stem": "24,48,96,96",
         "glimpse_side": 0.2,
         "opening_share": 0.15,
-        "steps": 9000,
+        "guess_share": 0.22,
+        "steps": 6500,
     },
     "imagenet": vars(Architecture())
     | {
