@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ave_agents.roster import PLANNERS
 from ave_env.episodes import Rules
 from ave_env.geometry import USUAL
-from ave_env.support import AVEError, require_between, require_choice, require_count, require_each
+from ave_env.support import BUILT_IN, AVEError, require_between, require_choice, require_count, require_each
 from elastic_model.networks import ModelConfig
 from elastic_model.training import Architecture
 
@@ -126,7 +126,7 @@ class MethodSettings(Architecture):
 METHOD_PRESETS: dict[str, dict[str, Any]] = {
     "photos": {},
     "needle": {
-        "data": "needle",
+        "data": f"{BUILT_IN}needle",
         "stem": "16,32",
         "width": 32,
         "patch_size": 8,
@@ -145,7 +145,7 @@ METHOD_PRESETS: dict[str, dict[str, Any]] = {
         "steps": 1600,
     },
     "digits": {
-        "data": "cluttered-mnist",
+        "data": f"{BUILT_IN}cluttered-mnist",
         "patch_size": 24,
         "scene_size": 100,
         "glimpse_side": 0.32,
