@@ -1,12 +1,16 @@
 """Cluttered MNIST, made from stand-in digits whose pixels say which one they are."""
 
+import runpy
+
 import numpy as np
 import pytest
+import torch
 from torchvision import datasets
 
 from ave_env import AVEError, open_scenes
 from ave_env.scenes import Seen, hold_out
-from helpers import class_folders, save
+from ave_scenarios import evaluate
+from helpers import ROOT, class_folders, save
 
 SHADES = {"train": range(10, 30), "test": range(100, 120)}
 
@@ -71,3 +75,16 @@ def test_what_is_not_mnist_is_refused(mnist, tmp_path_factory):
         open_scenes(f"cluttered-mnist:from={class_folders(tmp_path_factory.mktemp('photos'))}").image(0, 100)
     with pytest.raises(AVEError, match="size"):
         open_scenes(f"cluttered-mnist:from={mnist},size=20")
+
+
+def test_the_recurrent_attention_example_learns_and_is_charged_for_its_retina(tmp_path):
+    for split, count in (("train", 10), ("test", 20)):
+        for number in range(count):
+            shade = 60 + 160 * (number % 2) + number + count
+            save(tmp_path / split / str(number % 2) / f"{number}.png", np.full((28, 28), min(shade, 255), np.uint8))
+    example = runpy.run_path(str(ROOT / "examples/recurrent_attention.py"))
+    data = f"cluttered-mnist:from={tmp_path},size=40,distractors=0"
+    torch.manual_seed(0)
+    example["train"](ram := example["RAM"](), data, updates=60, count=16)
+    (row,) = evaluate(data, policies=[ram], budgets=[example["BUDGET"]]).rows
+    assert row["score"] > 85 and row["pixels"] == 4 * 4 * 12**2
