@@ -12,6 +12,7 @@ from ave_agents import load_agent
 from ave_agents.rl import MethodSettings, train_method
 from ave_agents.rl import method as loop
 from ave_agents.rl.method_episodes import Choice, Played
+from ave_agents.rl.method_learner import _guessing_loss
 from ave_agents.rl.method_optimizer import Muon
 from ave_agents.tuning import SHIPPED
 from ave_env import AVEError, SceneSource
@@ -97,7 +98,7 @@ def test_guessing_draws_the_agent_to_the_place_that_tells_the_class():
     logits[[0, 1], truth, 0, [2, 0]] = 3
     scores = torch.zeros(2, 3, requires_grad=True)
     played = Played(None, None, None, None, truth, [Choice(None, scores.log_softmax(1), logits)])
-    loop._guessing_loss(torch.nn.Identity(), played, 1, Classify()).backward()
+    _guessing_loss(torch.nn.Identity(), played, 1, Classify()).backward()
     assert scores.grad.argmin(1).tolist() == [2, 0]
 
 
