@@ -7,7 +7,7 @@ import re
 import textwrap
 from pathlib import Path
 
-MODULES = ("ave_env", "ave_env.wrappers", "elastic_model", "ave_agents", "ave_scenarios")
+MODULES = ("ave_env", "ave_env.wrappers", "elastic_model", "ave_agents", "ave_agents.trl", "ave_scenarios")
 PAGE = Path(__file__).parent.parent / "docs/api.md"
 INTERNAL = {"bound", "resampled", "embed_tokens", "finish_block"}
 

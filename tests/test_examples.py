@@ -37,7 +37,7 @@ def test_plain_pytorch_learns(example):
 
 
 def test_own_classifier_learns(example):
-    assert int(re.findall(r"(\d+)% right", example("own_classifier.py", 60))[-1]) > 30  # Chance is 10.
+    assert int(re.findall(r"(\d+)% right", example("own_classifier.py", 140))[-1]) > 50  # Chance is 10.
 
 
 def test_own_parts_work_in_python_and_in_commands(example, tmp_path):
@@ -96,5 +96,5 @@ def test_the_stock_sb3_recipe_runs(example):
 def test_the_examples_import_only_public_names():
     for file in (ROOT / "examples").glob("*.py"):
         assert not re.search(
-            r"\b(ave_env|ave_agents|ave_scenarios|elastic_model)\.(?!wrappers)\w+ import", file.read_text()
+            r"\b(ave_env|ave_agents|ave_scenarios|elastic_model)\.(?!wrappers|trl)\w+ import", file.read_text()
         )

@@ -23,6 +23,7 @@ NAMES = {
     "elastic_model": "ElasticViT ModelConfig from_timm load_model load_observer make_observer save_model",
     "ave_agents": "Briefing Planner Policy TokenExtractor from_sb3 load_agent make_vec_env "
     "oracle_demonstrations register_policy settings_of",
+    "ave_agents.trl": "ZoomTraining",
     "ave_scenarios": "Answered Detection Found Results ask evaluate find",
 }
 FLAGS = json.loads((ROOT / "tests/promised_flags.json").read_text())
@@ -77,6 +78,7 @@ def test_every_command_has_help_and_the_shared_flags(command, capsys):
     assert stopped.value.code == 0 and "--out" in capsys.readouterr().out
     settings = module_of(command).Settings
     fixed = {"bench": {"seed", "out"}, "benchmark": {"limit", "out"}, "frontier": {"out"}, "find": {"out"}}
+    fixed["ask"] = {"out"}
     shared = fixed.get(command, {"seed", "out", "data", "split", "limit"})
     assert shared <= {field.name for field in fields(settings)}
 

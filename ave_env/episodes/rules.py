@@ -55,7 +55,7 @@ class Rules:
         return cls(**given | sizes)
 
     def __post_init__(self) -> None:
-        require_count("budget", self.budget, high=MAX_BUDGET)
+        require_count("budget", self.budget)
         require_count("glimpse_grid", self.glimpse_grid, high=MAX_GRID)
         if self.opening_grid is not None:
             require_count("opening_grid", self.opening_grid, high=MAX_GRID)
@@ -85,8 +85,8 @@ class Rules:
 
     def require_within_limits(self, setup: Setup, holds_patches: bool) -> None:
         """An observer that reads views has far wider ones."""
+        require_count("budget", self.budget, high=MAX_BUDGET if setup.reads_views else MAX_PATCHES)
         if not setup.reads_views:
-            require_count("budget", self.budget, high=MAX_PATCHES)
             require_count("glimpse_grid", self.glimpse_grid, high=MAX_PATCH_GLIMPSE_GRID)
         elif self.noise:
             raise AVEError(f"{setup.spec.name} reads whole views, so their patches can't be perturbed.")

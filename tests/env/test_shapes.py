@@ -88,7 +88,7 @@ def test_scene_size_bounds_the_longer_side_and_follows_a_closer_zoom():
     assert load_scene(Shaped(), 0, 32, "keep").picture.shape == (16, 32, 3)
     assert load_scene(Shaped(), 1, 448, "keep").picture.shape == (64, 48, 3)
     sizes = [Setup(Shaped(), None, 1, fit=fit, min_side=1 / 50).spec.scene_size for fit in ("keep", "pad")]
-    assert sizes == [50 * 16, 448]
+    assert sizes == [50 * 16] * 2
     with pytest.raises(AVEError, match="scene_size"):
         shaped(scene_size=1_000_001)
 

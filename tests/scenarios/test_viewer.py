@@ -469,7 +469,7 @@ def test_a_race_says_that_it_has_only_the_methods_observer(folders):
 
 def test_missing_trajectories_name_the_flag_that_writes_them(tmp_path, capsys):
     assert ave("view", "--replay", tmp_path / "trajectories.parquet", "--record", tmp_path / "x.gif") == 2
-    assert "only with --trajectories" in capsys.readouterr().err
+    assert "ave compare --trajectories" in capsys.readouterr().err
 
 
 def test_a_task_depicts_a_goal_in_its_own_words(folders, observer):
