@@ -9,22 +9,3 @@ from ave_scenarios.evaluation.scores import FEWEST_FOR_AN_INTERVAL, Scored
 from ave_scenarios.evaluation.settings import Comparison, budget_list, listed, names, photographs
 from ave_scenarios.evaluation.tables import IDENTICAL
 from ave_scenarios.evaluation.trajectories import read_trajectory
-
-__all__ = [
-    "FEWEST_FOR_AN_INTERVAL",
-    "IDENTICAL",
-    "Comparison",
-    "Entry",
-    "Results",
-    "Runner",
-    "Scored",
-    "budget_list",
-    "compare",
-    "evaluate",
-    "listed",
-    "names",
-    "photographs",
-    "read_trajectory",
-    "readable",
-    "without_threshold",
-]

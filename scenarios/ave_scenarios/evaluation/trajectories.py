@@ -90,7 +90,7 @@ def _rows(run: Scored, first_episode: int) -> pa.Table:
 def read_trajectory(path: Path, episode: int) -> dict[str, Any]:
     """One episode, with the fields of the viewer's own episode file."""
     if not path.exists():
-        raise AVEError(f"{path} doesn't exist. `ave compare` writes trajectories only with --trajectories.")
+        raise AVEError(f"{path} doesn't exist. Only `ave compare --trajectories` writes it.")
     try:
         schema = pq.read_schema(path)
         about = json.loads((schema.metadata or {}).get(b"ave", "null"))
