@@ -8,6 +8,8 @@ from ave_env.observers import View
 from ave_env.support import AVEError
 from ave_env.tasks import ANSWER_NOW, Call, Reply, ZoomTool, message
 
+__all__ = ["ZoomTraining"]
+
 
 class ZoomEnvironment:
     """One rollout. TRL offers each of its public methods as a tool, described by that method's docstring."""
@@ -43,6 +45,7 @@ class ZoomTraining:
     def __init__(self, data: Any, **keywords: Any) -> None:
         """The keywords are those of AVE/Answer-v0."""
         self.episodes = ZoomEpisodes(data, **keywords)
+        """The questions, and the rules for zooming."""
         if self.episodes.coordinates != "relative":
             raise AVEError("TRL describes a tool once for all pictures, so its coordinates must be relative.")
 
@@ -58,6 +61,7 @@ class ZoomTraining:
         ]
 
     def environment(self) -> ZoomEnvironment:
+        """A new environment, for one rollout at a time. All of them share the decoded pictures."""
         return ZoomEnvironment(self.episodes)
 
     def reward(self, completions: Sequence[Any], environments: Sequence[ZoomEnvironment], **_: Any) -> list[float]:

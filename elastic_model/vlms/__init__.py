@@ -3,5 +3,3 @@
 from elastic_model.vlms.loading import load_vlm
 from elastic_model.vlms.local import LocalVLM
 from elastic_model.vlms.served import SERVED, ServedVLM
-
-__all__ = ["SERVED", "LocalVLM", "ServedVLM", "load_vlm"]

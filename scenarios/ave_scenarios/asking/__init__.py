@@ -2,5 +2,3 @@
 
 from ave_scenarios.asking.asker import Answered, ask
 from ave_scenarios.asking.command import Settings, run
-
-__all__ = ["Answered", "Settings", "ask", "run"]
