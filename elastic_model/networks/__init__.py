@@ -6,21 +6,3 @@ from elastic_model.networks.frozen import Context, Frozen, FrozenViT, joined
 from elastic_model.networks.positions import ProjectedCornerCode
 from elastic_model.networks.precision import Precision, autocast, freeze_linears, int8_available, resolve_precision
 from elastic_model.networks.vit import ElasticViT, with_weights
-
-__all__ = [
-    "Context",
-    "ElasticViT",
-    "Frozen",
-    "FrozenViT",
-    "ModelConfig",
-    "Precision",
-    "ProjectedCornerCode",
-    "Swin",
-    "T2TViT",
-    "autocast",
-    "freeze_linears",
-    "int8_available",
-    "joined",
-    "resolve_precision",
-    "with_weights",
-]

@@ -5,5 +5,3 @@ from ave_env.scenes.generators.collage import Collage
 from ave_env.scenes.generators.collage_of import parse_collage
 from ave_env.scenes.generators.needle import Needle
 from ave_env.scenes.generators.samples import PHOTOGRAPHS, Samples
-
-__all__ = ["PHOTOGRAPHS", "ClutteredMNIST", "Collage", "Needle", "Samples", "parse_cluttered_mnist", "parse_collage"]
