@@ -2,5 +2,3 @@
 
 from elastic_model.detectors.detector import Detector, Proposals
 from elastic_model.detectors.loading import load_detector
-
-__all__ = ["Detector", "Proposals", "load_detector"]

@@ -4,5 +4,3 @@ from elastic_model.words.network import REPOSITORY as OWL_REPOSITORY
 from elastic_model.words.network import OwlViT, load_pretrained, steady
 from elastic_model.words.observer import NAME as OWL_VIT
 from elastic_model.words.observer import OwlObserver
-
-__all__ = ["OWL_REPOSITORY", "OWL_VIT", "OwlObserver", "OwlViT", "load_pretrained", "steady"]

@@ -18,6 +18,7 @@ LEVEL_STEP = 4
 """On a large scene, each level of tiles is this many times as wide as the next."""
 SWEEP = 0.02
 """An unseen tile promises as much as a box of this confidence."""
+LEAST_UNSEEN = 0.01
 MARGIN = 0.02
 """A box is inside a tile only if it is this clear of the tile's edges, as a fraction of the tile."""
 
@@ -133,6 +134,8 @@ class TileSearch:
         while (side := side * LEVEL_STEP) <= max(size) / 2:
             self.levels.append(Tiling.of(size, side, overlap))
         self.taken = [np.zeros((len(level.tops), len(level.lefts)), bool) for level in self.levels]
+        self.unseen = [np.ones(taken.shape) for taken in self.taken]
+        """About how much of each tile its neighbours haven't shown. What a tile promises is weighted by that."""
 
     def views_at(self, effort: float) -> int:
         """That share of all the views, counting the one of the whole scene, which is always taken."""
@@ -153,11 +156,15 @@ class TileSearch:
 
         chosen = []
         for _ in range(count):
-            depth = int(np.argmax([gain.max() for gain in gains]))
-            row, column = np.unravel_index(gains[depth].argmax(), gains[depth].shape)
+            worth = [gain * unseen.clip(LEAST_UNSEEN) for gain, unseen in zip(gains, self.unseen, strict=True)]
+            depth = int(np.argmax([each.max() for each in worth]))
+            row, column = np.unravel_index(worth[depth].argmax(), worth[depth].shape)
             level = self.levels[depth]
             chosen.append((level.lefts[column], level.tops[row], level.width, level.height))
             self.taken[depth][row, column] = True
+            shared_rows = (1 - abs(level.tops - level.tops[row]) / level.height).clip(0)
+            shared_columns = (1 - abs(level.lefts - level.lefts[column]) / level.width).clip(0)
+            self.unseen[depth] -= np.outer(shared_rows, shared_columns)
             gains[depth][row, column] = -np.inf
             held = np.flatnonzero(holders[depth][0][:, row] * holders[depth][1][:, column])
             for wider, (rows, columns) in list(enumerate(holders))[depth:]:
