@@ -27,15 +27,18 @@ STAND_INS = {
 MADE_EARLIER = {"hf-hub:OWNER/NAME": "runs/ppo", "runs/first": "runs/compare", "runs/second": "runs/compare"}
 SMALL = {
     "compare": "--limit 2",
+    "transfer": "--limit 12",
     "benchmark": "--limit 2",
     "elasticity": "--limit 2 --points 2",
-    "embeddings": "--seeds 1 --epochs 1",
+    "embeddings": "--seeds 1 --epochs 1 --backbones vit",
     "train-agent": "--steps 32 --n-envs 4 --rollout 32 --batch 16",
-    "train-method": "--steps 2 --batch 4",
-    "train-model": "--epochs 1 --batch 4",
-    "adapt": "--steps 2 --batch 2",
+    "train-method": "--steps 2 --batch 8",
+    "train-model": "--width 16 --depth 1 --heads 1 --epochs 1 --epoch-size 8 --finetune-epochs 0 --batch 4 --workers 0",
+    "adapt": "--steps 2 --batch 2 --limit 12",
     "bench": "--quick --rounds 1",
 }
+SMALL_WITH = {("transfer", "search"): "--examples 8 --epochs 1", ("train-agent", "oracle"): "--imitate 8"}
+"""For a command that also has this word."""
 LOWERED = {"--seeds": "2"}
 
 
@@ -83,6 +86,9 @@ def _at_a_small_size(name, arguments, root):
         for before, word in zip(["", *arguments], arguments, strict=False)
     ]
     smaller = SMALL.get(name, "").split()
+    smaller += " ".join(
+        more for (command, word), more in SMALL_WITH.items() if command == name and word in words
+    ).split()
     assert {word for word in smaller if word.startswith("--")} <= flags
     if name == "view" and "--record" not in words:  # A window would wait for a person.
         smaller += ["--record", "view.gif", *([] if "--policy" in words else ["--policy", "grid"])]
