@@ -21,6 +21,10 @@ SHIPPED = {
     "elastic-vit-b-coco": "elastic-vit-b-coco-v1",
     "elastic-vit-b-paper": "elastic-vit-b-paper-v1",
     "needle-vit": "needle-vit-v1",
+    "method-digits-v1": "method-digits-v1",
+    "method-digits-grid-v1": "method-digits-grid-v1",
+    "method-clutter-v1": "method-clutter-v1",
+    "method-clutter-grid-v1": "method-clutter-grid-v1",
 }
 """Each name's folder in `WEIGHTS`, which is a name for it too. A name never moves: new weights get a new one."""
 SHIPPED_MAPPERS = {"mapper-coco": "mapper-coco-v1", "mapper-coco-v2": "mapper-coco-v2"}

@@ -42,6 +42,8 @@ PLANNERS = ("grid", "central", "edge")
 TUNED: dict[str, Callable[[Tuning], Policy]] = {"zoom": Zoom, "fixed": Fixed, "growing": Growing}
 AGENTS = {"agent": ("ppo", "sac"), "ppo": ("ppo",), "sac": ("sac",)}
 """The algorithms whose shipped agent each name stands for, best first."""
+METHODS = ("method-digits-v1", "method-digits-grid-v1", "method-clutter-v1", "method-clutter-grid-v1")
+"""Shipped ones. Each is also the name of its observer, and lies in that one's folder."""
 FOR_VIEWS: dict[str, dict[str, Callable[..., Policy]]] = {"boxes": FOR_BOXES, "text": FOR_TEXT}
 """What names mean with an observer that reads views, by the kind of its belief."""
 FOR_ANY_VIEWS: dict[str, Callable[..., Policy]] = {

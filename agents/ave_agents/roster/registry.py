@@ -11,6 +11,7 @@ from ave_agents.referee import ModelId, require_suited
 from ave_agents.roster.names import (
     AGENTS,
     CONTROLS,
+    METHODS,
     PLANNERS,
     POLICIES,
     REGISTERED,
@@ -21,6 +22,7 @@ from ave_agents.roster.names import (
 )
 from ave_agents.tuning import Tuning
 from ave_env.support import (
+    BUILT_IN,
     AVEError,
     as_instance,
     built_in_name,
@@ -149,15 +151,26 @@ def _wrapped(name: str) -> tuple[str, Callable[[Policy], Policy]] | None:
 
 
 def _named(name: str) -> Runs:
-    """A user's own: registered, stored, or in a module."""
+    """A user's own (registered, stored, or in a module), or a shipped method."""
+    if method := built_in_name("policy", name, METHODS):
+        return {None: _shipped_method(method.lower())}
     bare_name, settings = split_settings(built_in_name("policy", name, REGISTERED) or name)
     if factory := REGISTERED.get(bare_name) or REGISTERED.get(bare_name.lower()):
         return {None: _with_settings(factory, bare_name, settings)}
     if name.startswith("hf-hub:") or Path(name).expanduser().exists():
         return _stored(name)
     if not is_reference(bare_name):
-        require_choice("policy", bare_name, [*RESERVED, *REGISTERED], OTHERWISE)
+        require_choice("policy", bare_name, [*RESERVED, *METHODS, *REGISTERED], OTHERWISE)
     return {None: _with_settings(load_attribute(bare_name), bare_name, settings)}
+
+
+def _shipped_method(name: str) -> Policy:
+    from elastic_model.storage import WEIGHTS  # which loads torch
+
+    require_choice("shipped method", name, METHODS)  # None takes settings.
+    policy = _policy_in(WEIGHTS / name, str(WEIGHTS / name))
+    policy.model = BUILT_IN + name
+    return policy
 
 
 def _stored(name: str) -> Runs:
