@@ -3,7 +3,8 @@
 pip install sahi
 python scripts/beside-sahi.py path/to/signs --tile 320 --limit 6
 
-Each way is timed from a picture's file to its boxes, and the ways take turns on each picture.
+Each way is timed from a picture's file to its boxes, and the ways take turns on each picture. Both keep boxes down to
+a confidence of 0.01, as AP needs, and SAHI then merges by non-maximum suppression.
 """
 
 import argparse
@@ -57,7 +58,7 @@ def main() -> None:
     parser.add_argument("--model", default="owl-vit")
     parser.add_argument("--tile", type=int, default=320, help="SAHI's slices, in pixels")
     parser.add_argument("--limit", type=int)
-    parser.add_argument("--more", action="store_true", help="also find --effort 1, and SAHI with its greedy merging")
+    parser.add_argument("--every-tile", action="store_true", help="also find --effort 1, which takes what `tiles` does")
     arguments = parser.parse_args()
     source = open_scenes(arguments.data)
     source = sample(source, arguments.limit, 0) if arguments.limit else source
@@ -66,9 +67,9 @@ def main() -> None:
     task: Any = setup.task
     wrapped = ForSahi(model=task.observer, confidence_threshold=0.01, device="cpu")
 
-    def sahi(file: str, **merging: Any) -> list[list[float]]:
+    def sahi(file: str) -> list[list[float]]:
         sizes = {"slice_height": arguments.tile, "slice_width": arguments.tile}
-        found = get_sliced_prediction(file, wrapped, **sizes, verbose=0, **merging).object_prediction_list
+        found = get_sliced_prediction(file, wrapped, **sizes, verbose=0).object_prediction_list
         return [[*each.bbox.to_xywh(), each.score.value, each.category.id] for each in found]
 
     def find(file: str, effort: float | None = None) -> list[list[float]]:
@@ -76,8 +77,7 @@ def main() -> None:
         return [[*each.box, each.confidence, task.names.index(each.label)] for each in found.detections]
 
     ways = {"sahi": sahi, "find": find}
-    if arguments.more:
-        ways["sahi, greedy merging"] = lambda file: sahi(file, force_postprocess_type=True)
+    if arguments.every_tile:
         ways["find, effort 1"] = lambda file: find(file, 1)
     scenes = [load_scene(source, index, setup.spec.scene_size, "keep") for index in range(len(source))]
     task.observer.encode_views([scenes[0].picture])  # The first pass is slower than the rest.
