@@ -110,7 +110,8 @@ V3 = V2 | {
         rivals=("method-digits-grid-v1", "method-digits-v1"),
         flag="mnist",
         download="cluttered-mnist",
-        rival_budgets={"method-digits-grid-v1": (1,), "method-digits-v1": (2, 3)},
+        rival_budgets={"method-digits-grid-v1": (1,)},
+        expected={"method-digits-v1": {2: 98.2}},
         published=(Published("RAM, at 60 px", "Mnih et al. 2014", 100 - 4.04, 8 * 3 * 12**2),),
     ),
     "clutter": Case(
@@ -118,7 +119,8 @@ V3 = V2 | {
         rivals=("method-clutter-grid-v1", "method-clutter-v1"),
         flag="cifar10",
         download="collage:size=192,from=builtin:cifar10",
-        rival_budgets={"method-clutter-grid-v1": (1,), "method-clutter-v1": (2, 3)},
+        rival_budgets={"method-clutter-grid-v1": (1,)},
+        expected={"method-clutter-v1": {2: 67.6}},
     ),
     "coco-detect": Case(
         *("{}", 5000, "detect", DETR, (625, 1875, 6250), "keep"),
