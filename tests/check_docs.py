@@ -31,7 +31,7 @@ SMALL = {
     "benchmark": "--limit 2",
     "elasticity": "--limit 2 --points 2",
     "embeddings": "--seeds 1 --epochs 1 --backbones vit",
-    "train-agent": "--steps 32 --n-envs 4 --rollout 32 --batch 16",
+    "train-agent": "--steps 32 --n-envs 4",
     "train-method": "--steps 2 --batch 8",
     "train-model": "--width 16 --depth 1 --heads 1 --epochs 1 --epoch-size 8 --finetune-epochs 0 --batch 4 --workers 0",
     "adapt": "--steps 2 --batch 2 --limit 12",
@@ -90,6 +90,8 @@ def _at_a_small_size(name, arguments, root):
         more for (command, word), more in SMALL_WITH.items() if command == name and word in words
     ).split()
     assert {word for word in smaller if word.startswith("--")} <= flags
+    if name == "train-agent" and "supervised" not in words:
+        smaller += ["--rollout", "32", "--batch", "16"]
     if name == "view" and "--record" not in words:  # A window would wait for a person.
         smaller += ["--record", "view.gif", *([] if "--policy" in words else ["--policy", "grid"])]
     return [name, *words, *smaller]
@@ -100,6 +102,14 @@ def test_every_command_runs(page, stand_ins, tmp_path, monkeypatch, capsys):
     """In the page's order and in one folder, as a reader would type them."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my_module.py").write_text("from ave_agents.policies import Random as MyPolicy\n")
+    words = {word for command in commands(page) for word in command}
+    if "runs/method" in words and "train-method" not in words:  # Another page makes it.
+        assert (
+            ave(
+                "train-method", "--data", stand_ins / "imagenet", *SMALL["train-method"].split(), "--out", "runs/method"
+            )
+            == 0
+        )
     failures = []
     for name, *arguments in commands(page):
         if any(word.startswith("openai:") for word in arguments):  # The tests of the task answer start a server.

@@ -59,7 +59,7 @@ def take_snapshot(
     if isinstance(episodes.beliefs, ViewBeliefs):
         views = [view for view in episodes.beliefs.views[row] if view.tokens]
         boxes = glimpses = np.array([view.rectangle for view in views]).reshape(-1, 4)
-        patches = _pictures(views, boxes, earlier)
+        patches: Any = _pictures(views, boxes, earlier)
         canvas = _pasted(patches, boxes)
     else:
         patches = to_numpy(episodes.patches[row])

@@ -70,7 +70,7 @@ def rules_for(
         raise AVEError(
             f"{name} plans all its boxes, so it can have neither an opening glimpse nor a pyramid's actions."
         )
-    asked = {"glimpse_grid": glimpse_grid, "opening_grid": opening_grid}
+    asked: dict[str, Any] = {"glimpse_grid": glimpse_grid, "opening_grid": opening_grid}
     own = {setting: value for setting, value in needs.items() if setting in HONOURED}
     rules = stepping_rules(setup.spec, budget=budget, **asked | own | {"noise": own_noise or noise})
     rules.require_within_limits(setup, policy.gets_observations and rules.observation in FROM_PATCHES)

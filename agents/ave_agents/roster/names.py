@@ -1,6 +1,6 @@
 """The names that policies go by."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -44,7 +44,7 @@ AGENTS = {"agent": ("ppo", "sac"), "ppo": ("ppo",), "sac": ("sac",)}
 """The algorithms whose shipped agent each name stands for, best first."""
 METHODS = ("method-digits-v1", "method-digits-grid-v1", "method-clutter-v1", "method-clutter-grid-v1")
 """Shipped ones. Each is also the name of its observer, and lies in that one's folder."""
-FOR_VIEWS: dict[str, dict[str, Callable[..., Policy]]] = {"boxes": FOR_BOXES, "text": FOR_TEXT}
+FOR_VIEWS: dict[str, Mapping[str, Callable[..., Policy]]] = {"boxes": FOR_BOXES, "text": FOR_TEXT}
 """What names mean with an observer that reads views, by the kind of its belief."""
 FOR_ANY_VIEWS: dict[str, Callable[..., Policy]] = {
     "central": partial(Central, glimpses=True),

@@ -311,7 +311,8 @@ class Session:
         if self.stage.detects:
             return Stage(settings, self.stage.setup.observer)
         sizes: dict[str, Any] = dict.fromkeys(names_in(SensingSettings, GridFlags))
-        return Stage(replace(settings, **sizes | {"task": "detect", "model": None, "budget": None}))
+        sizes["task"] = "detect"
+        return Stage(replace(settings, **sizes, model=None, budget=None))
 
     def toggle_race(self) -> None:
         racers = self.asked if len(self.asked) > 1 else self.rivals[:MOST_LANES]
