@@ -82,6 +82,14 @@ def test_a_method_scores_as_it_does_in_a_comparison(suite, small, tmp_path):
     assert card_in(tmp_path)["cases"]["needle"]["rows"][-1] == compared and compared["glimpse_grid"] == 1
 
 
+def test_a_cases_own_glimpse_is_for_the_fixed_track_alone(small, monkeypatch, tmp_path):
+    cases = SUITES["v3"].cases
+    monkeypatch.setitem(cases, "needle", cases["needle"]._replace(glimpse_grid=4, rivals=("ppo-needle-v1",)))
+    for policy, grid in (("random", 4), (f"{__name__}:OnePatchAtATime", 1)):
+        assert ave(*small, "--policy", policy) == 0
+        assert [row["glimpse_grid"] for row in card_in(tmp_path)["cases"]["needle"]["rows"][-2:]] == [2, grid]
+
+
 def test_a_rank_is_among_rivals_that_cost_no_more_and_cannot_be_bought():
     curves = {"cheap": [(4, 30)], "costly": [(64, 99)], "steep": [(4, 10), (16, 70)]}
     assert rank(50, 16, curves, on_curves=False) == rank(50, 16, curves, on_curves=True) == "2 of 3, behind steep"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ave_agents.roster import RESERVED
+from ave_agents.roster import RESERVED, Roster
 from ave_agents.tuning import SHIPPED
 from ave_env.scenes import BrokenSceneError, SceneSource, open_scenes
 from ave_env.support import (
@@ -213,6 +213,9 @@ def _compare(case: Case, source: SceneSource, settings: Settings) -> Results:
     is_own = case.scenes is None
     chosen: dict[str, Any] = {"data": source, "policies": policies, "budgets": budgets, "fit": case.fit}
     chosen["model"] = case.model if is_own or ":" in str(case.model) else f"{BUILT_IN}{case.model}"
+    if case.glimpse_grid and settings.policy:
+        observer = Roster().observer_of(settings.policy)
+        chosen["glimpse_grid"] = None if observer and observer.brought else case.glimpse_grid
     limit = _limit(case, source, settings)
     comparison = Comparison(task=case.task, limit=limit, seed=SEED, batch=settings.batch, device=settings.device)
     return compare(replace(comparison, **chosen), progress=settings.out, with_usual_policies=is_own)

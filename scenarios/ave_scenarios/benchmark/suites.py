@@ -27,6 +27,8 @@ class Case(NamedTuple):
     flag: str | None = None
     download: str | None = None
     """The same scenes without that path, for when the case is asked for by name."""
+    glimpse_grid: int | None = None
+    """For a policy on the fixed track, where the rivals' glimpses aren't the observer's. A method keeps its own."""
     rival_budgets: Mapping[str, tuple[int, ...]] = {}
     """The points of each rival's curve, where they are not `budgets`."""
     expected: Mapping[str, Mapping[int, float]] = {}
@@ -110,6 +112,7 @@ V3 = V2 | {
         rivals=("method-digits-grid-v1", "method-digits-v1"),
         flag="mnist",
         download="cluttered-mnist",
+        glimpse_grid=1,
         rival_budgets={"method-digits-grid-v1": (1,)},
         expected={"method-digits-v1": {2: 98.2}},
         published=(Published("RAM, at 60 px", "Mnih et al. 2014", 100 - 4.04, 8 * 3 * 12**2),),
@@ -119,6 +122,7 @@ V3 = V2 | {
         rivals=("method-clutter-grid-v1", "method-clutter-v1"),
         flag="cifar10",
         download="collage:size=192,from=builtin:cifar10",
+        glimpse_grid=1,
         rival_budgets={"method-clutter-grid-v1": (1,)},
         expected={"method-clutter-v1": {2: 67.6}},
     ),
