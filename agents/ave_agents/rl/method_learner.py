@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ave_agents.policies import Planner
 from ave_agents.rl.method_episodes import Choice, Played, Player
 from ave_agents.rl.method_optimizer import Optimizers
 from ave_agents.rl.method_settings import MethodSettings
@@ -56,7 +57,9 @@ class Learner:
         task = player.episodes.task
         rng = np.random.default_rng([settings.seed, process_rank(), step])
         if not settings.has_agent:
-            played = player.with_heuristic(POLICIES[settings.policies](), rng)
+            planner = POLICIES[settings.policies]()
+            assert isinstance(planner, Planner)
+            played = player.with_heuristic(planner, rng)
             return self._teach_observer(played, task, 1, step)[0]
         if step < self.guess_steps:
             played = player.with_agent(self.spotter, rng, settings.tries)

@@ -52,7 +52,7 @@ class MethodSettings(Architecture):
     """Train on random off-centre crops, down to this side, half of them flipped; 1 turns that off.
     Generated scenes are never cropped."""
 
-    steps: int = 1500
+    steps: int = 1000
     """Updates."""
     batch: int = 96
     """Episodes in an update, in each process."""
