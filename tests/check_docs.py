@@ -85,6 +85,8 @@ def _at_a_small_size(name, arguments, root):
         LOWERED.get(before, word if before in ("--out", "--record") else _with_stand_ins(word, root))
         for before, word in zip(["", *arguments], arguments, strict=False)
     ]
+    if name == "find":  # It has no --limit, so it gets the smaller folder.
+        words = [word.replace("imagenet/train", "imagenet/val/n07930864") for word in words]
     smaller = SMALL.get(name, "").split()
     smaller += " ".join(
         more for (command, word), more in SMALL_WITH.items() if command == name and word in words

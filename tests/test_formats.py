@@ -9,6 +9,7 @@ from PIL import Image
 from stable_baselines3 import PPO
 
 from ave_agents import from_sb3, load_agent, make_vec_env
+from ave_agents.referee import Referee
 from ave_agents.trained import finished_runs
 from ave_agents.tuning import Tuning
 from ave_env import open_scenes
@@ -27,6 +28,7 @@ from helpers import ROOT, assert_same, ave, read_csv
 pytestmark = pytest.mark.usefixtures("without_figures")
 
 STORED = ROOT / "tests/formats/1"
+THIRD = ROOT / "tests/formats/da21315"
 SECOND = ROOT / "tests/formats/54b3367"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 TRAINING = "train-model --preset needle --data needle --width 8 --depth 1 --heads 1 --patch-size 2 --native-grid 4 "
@@ -184,3 +186,26 @@ def test_a_tuning_opens(tmp_path, monkeypatch):
     file.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(STORED / "tuning.json", file)
     assert Tuning(setup, Needle()).get("zoom at 16 tokens", search=None) == 0.5
+
+
+def assert_plays_as_in_the_third_release(method):
+    expected = json.loads((THIRD / "expected.json").read_text())
+    with Referee(Setup(Needle("test"), load_observer(method), 2), np.arange(2)) as referee:
+        rollout = referee.play(load_agent(method), 16)
+    assert_same(rollout.layout.boxes[:, ::4], np.array(expected["boxes"]), 1e-4)
+    assert_same(rollout.belief, np.array(expected["logits"]), 1e-3)
+
+
+def test_a_method_of_the_third_release_plays_as_it_did():
+    assert_plays_as_in_the_third_release(THIRD / "method")
+
+
+def test_the_checkpoint_of_its_recipe_becomes_that_method(tmp_path, capsys):
+    out = shutil.copytree(THIRD / "cut-off", tmp_path / "out")
+    assert ave("train-method", "--preset", "needle", "--out", out) == 2
+    assert f"--model {out / 'steps-12'} and another --out" in capsys.readouterr().err
+    assert_plays_as_in_the_third_release(out / "steps-12")
+    assert (
+        ave("train-method", "--preset", "needle", "--steps", 2, "--model", out / "steps-12", "--out", tmp_path / "on")
+        == 0
+    )
