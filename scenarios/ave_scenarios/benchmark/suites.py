@@ -114,7 +114,7 @@ V3 = V2 | {
         download="cluttered-mnist",
         glimpse_grid=1,
         rival_budgets={"method-digits-grid-v1": (1,)},
-        expected={"method-digits-v1": {2: 98.2}},
+        expected={"method-digits-grid-v1": {1: 94.3}, "method-digits-v1": {2: 98.2}},
         published=(Published("RAM, at 60 px", "Mnih et al. 2014", 100 - 4.04, 8 * 3 * 12**2),),
     ),
     "clutter": Case(
