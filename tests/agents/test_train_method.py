@@ -14,6 +14,7 @@ from ave_agents.rl import method as loop
 from ave_agents.rl.method_episodes import Choice, Played
 from ave_agents.rl.method_learner import _guessing_loss
 from ave_agents.rl.method_optimizer import Muon
+from ave_agents.roster.names import METHODS
 from ave_agents.tuning import SHIPPED
 from ave_env import AVEError, SceneSource
 from ave_env.scenes import Seen
@@ -193,3 +194,11 @@ for name in sys.argv[1:]:
         ]
     assert lines[0][1] == "hf-hub:me/method" and lines[0][2] == lines[1][2] and lines[2] == lines[3]
     assert "me/none" in lines[4][2] and not any("checkpoint" in path for path in asked)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_shipped_method_plays_by_name_with_its_own_observer(name):
+    images = np.random.default_rng(0).integers(0, 255, (2, 64, 64, 3), dtype=np.uint8)
+    budget = 1 if "grid" in name else 2
+    (row,) = evaluate((images, [0, 1]), policies=[name], budgets=budget).rows
+    assert (row["model"], row["tokens"]) == (name, budget) and row["pixels"] < 3100

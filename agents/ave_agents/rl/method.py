@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from ave_agents.policies import Policy
+from ave_agents.rl.earlier_recipe import refuse_earlier_recipe
 from ave_agents.rl.method_episodes import Player
 from ave_agents.rl.method_learner import Learner
 from ave_agents.rl.method_settings import MethodSettings
@@ -14,13 +15,13 @@ from ave_agents.roster import POLICIES
 from ave_agents.trained import Agent, write_method
 from ave_env.episodes import Setup
 from ave_env.scenes import RandomCrops, SceneSource
-from ave_env.support import AVEError, copy_from_first, is_first_process, own_device, process_count, say
+from ave_env.support import copy_from_first, is_first_process, own_device, process_count, say
 from ave_env.tasks import classification
 from elastic_model import load_observer, make_observer
 from elastic_model.networks import resolve_precision
 from elastic_model.optimising import outside_autocast
 from elastic_model.runs import Run, RunScenes, is_endless
-from elastic_model.storage import read_record, record_path, write_model
+from elastic_model.storage import write_model
 
 HELD_OUT_SCENES = 1000
 
@@ -28,7 +29,7 @@ HELD_OUT_SCENES = 1000
 @outside_autocast()
 def train_method(settings: MethodSettings, source: SceneSource) -> HeldOutScore:
     """Processes each play their own episodes, and average their gradients."""
-    _refuse_earlier_recipe(settings)
+    refuse_earlier_recipe(settings, source)
     device = own_device(settings.device)
     precision = resolve_precision(settings.precision, device, int8=False)
     fit = settings.fit or source.fit
@@ -84,12 +85,3 @@ def train_method(settings: MethodSettings, source: SceneSource) -> HeldOutScore:
             policy.save(settings.out)
         write_method(settings.out, {"policy": settings.policies, "held_out": score._asdict(), "made_by": run.made_by})
     return score
-
-
-def _refuse_earlier_recipe(settings: MethodSettings) -> None:
-    is_begun = record_path(settings.out, "checkpoint").exists()
-    if is_begun and "random_share" in read_record(settings.out, "checkpoint")["settings"]:
-        raise AVEError(
-            f"{settings.out} holds a run of an earlier release, which trained in another way. "
-            "Finish it with that release, or choose another --out."
-        )
