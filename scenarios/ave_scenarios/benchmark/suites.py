@@ -124,7 +124,7 @@ V3 = V2 | {
         download="collage:size=192,from=builtin:cifar10",
         glimpse_grid=1,
         rival_budgets={"method-clutter-grid-v1": (1,)},
-        expected={"method-clutter-v1": {2: 67.6}},
+        expected={"method-clutter-grid-v1": {1: 46.9}, "method-clutter-v1": {2: 67.6}},
     ),
     "coco-detect": Case(
         *("{}", 5000, "detect", DETR, (625, 1875, 6250), "keep"),
