@@ -17,7 +17,7 @@ STAND_INS = {
     r"(path/to/)?imagenet|path/to/(data|classes)|(path/to/)?cifar10": "imagenet",
     r"(path/to/)?imagenet/val|path/to/val": "imagenet/val",
     r"(path/to/)?imagenet/train|path/to/(photos|more)|unlabelled": "imagenet/train",
-    r"path/to/(yolo|coco|signs)|coco-\w+|signs-large|mosaics": "yolo",
+    r"path/to/(yolo|coco|signs)|coco-\w+|signs(-large)?|mosaics": "yolo",
     r"path/to/(questions|vstar)|plates|receipts": "questions",
     r"(path/to/)?mnist": "mnist",
     r"\w+\.(jpg|png)": "street.jpg",
