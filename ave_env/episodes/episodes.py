@@ -66,7 +66,8 @@ class Episodes:
         self.sharpness: np.ndarray | None = None
         """How sharply each place of the task's map has been seen (B, M, M), if the observation needs that."""
         if rules.observation == "map" and setup.has_map:
-            self.sharpness = np.zeros((count, *np.shape(self.task.map(setup.first_belief()))[1:]), np.float32)
+            first_map: Array = self.task.map(setup.first_belief())
+            self.sharpness = np.zeros((count, *first_map.shape[1:]), np.float32)
         self.reward = resolve_reward(rules.reward, self.beliefs is not None)
         if self.task.without_truth and not callable(rules.reward):
             self.reward = None

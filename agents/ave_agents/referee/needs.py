@@ -72,7 +72,8 @@ def rules_for(
         )
     asked: dict[str, Any] = {"glimpse_grid": glimpse_grid, "opening_grid": opening_grid}
     own = {setting: value for setting, value in needs.items() if setting in HONOURED}
-    rules = stepping_rules(setup.spec, budget=budget, **asked | own | {"noise": own_noise or noise})
+    own["noise"] = own_noise or noise
+    rules = stepping_rules(setup.spec, budget=budget, **asked | own)
     rules.require_within_limits(setup, policy.gets_observations and rules.observation in FROM_PATCHES)
     pyramid_of(rules, setup)  # which refuses more levels than the zoom limit allows
     return rules
