@@ -48,9 +48,10 @@ class Stripes(SceneSource):
         return index // 16 % 2
 
     def image(self, index, size):
-        pixels = np.random.default_rng(self.first + index).integers(0, 20, (64, 64, 3), dtype=np.uint8)
+        rng = np.random.default_rng(self.first + index)
+        pixels = rng.integers(0, 20, (64, 64, 3), dtype=np.uint8)
         stripes = np.tile(np.array([255, 255, 100, 100] * 4, np.uint8), (16, 1))
-        x, y = 8 + 32 * (index % 2), 8 + 32 * (index // 2 % 2)
+        x, y = 8 + 32 * rng.integers(2, size=2)  # Places in a cycle would give a shuffled partner the same one.
         pixels[y : y + 16, x : x + 16] = (stripes if self.label(index) else stripes.T)[..., None]
         return pixels
 
