@@ -13,6 +13,6 @@ from ave_env.observers.protocol import (
     View,
     ViewObserver,
 )
-from ave_env.observers.resolving import USUAL_LOADER, resolve_observer, weightless_observer
+from ave_env.observers.resolving import USUAL_LOADER, own_observer, resolve_observer, weightless_observer
 from ave_env.observers.step import Opening, Step, Uncut
-from ave_env.observers.views import ViewBeliefs, ViewReader, object_array, view_of
+from ave_env.observers.views import ViewBeliefs, ViewReader, object_array, view_of, view_spec

@@ -8,7 +8,7 @@ import numpy as np
 
 from ave_env.observers.protocol import MEMBERS, AnyObserver, Belief, ObserverSpec, is_observer
 from ave_env.sensor import paint
-from ave_env.support import Array, AVEError, built_in_name, namespace
+from ave_env.support import Array, AVEError, built_in_name, load_attribute, namespace
 
 USUAL_LOADER = "elastic_model:load_observer"
 """Imported by name, as that package is built on this one and loads torch."""
@@ -35,6 +35,16 @@ class Painter:
 def weightless_observer(name: str | os.PathLike) -> AnyObserver | None:
     """The observer of this name that needs no network, if there is one."""
     return Painter() if built_in_name("model", name, [Painter.spec.name]) == Painter.spec.name else None
+
+
+def own_observer(reference: str) -> AnyObserver:
+    """The observer that `module:attribute` is, or makes when called."""
+    found = load_attribute(reference)
+    is_factory = isinstance(found, type) or (callable(found) and not is_observer(found))
+    observer = found() if is_factory else found
+    if not is_observer(observer):
+        raise AVEError(f"{reference} is not an observer: it needs {MEMBERS}.")
+    return observer
 
 
 def resolve_observer(

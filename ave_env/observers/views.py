@@ -11,7 +11,7 @@ from ave_env.geometry import Layout, rectangle_around
 from ave_env.observers.encoder import Encodings
 from ave_env.observers.protocol import Belief, ObserverSpec, View, ViewObserver
 from ave_env.observers.step import call_frozen
-from ave_env.scenes import Scene
+from ave_env.scenes import MAX_SIDE, Scene
 from ave_env.sensor import cut_view
 from ave_env.support import AVEError
 
@@ -22,6 +22,22 @@ VIEWS_IN_A_BATCH = 8
 def object_array(items: Sequence[Any]) -> np.ndarray:
     """(N,), even where the items are arrays or tuples of one length."""
     return np.fromiter(items, object, len(items))
+
+
+def view_spec(
+    name: str, classes: Sequence[str], token_side: int, grid: int, closest: float, **more: Any
+) -> ObserverSpec:
+    """Of an observer whose views are cut from a file's own pixels. `closest` is the zoom limit, as a view's side."""
+    return ObserverSpec(
+        name,
+        tuple(classes),
+        patch_size=token_side,
+        scene_size=MAX_SIDE,
+        native_grid=grid,
+        min_side=closest / grid,
+        glimpse_grid=grid,
+        **more,
+    )
 
 
 def view_of(spec: ObserverSpec, scene: Scene, boxes: np.ndarray, words: Any = None) -> View:

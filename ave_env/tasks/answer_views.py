@@ -5,8 +5,7 @@ import math
 import numpy as np
 from PIL import Image
 
-from ave_env.observers import ObserverSpec
-from ave_env.scenes import MAX_SIDE
+from ave_env.observers import ObserverSpec, view_spec
 
 USUAL_GRID = 16
 """For a model that takes any size. At 32 pixels to a token, it is the least that Qwen3-VL's tool gives."""
@@ -15,17 +14,8 @@ CLOSEST_VIEW = 1 / 256
 
 
 def vlm_spec(name: str, token_side: int, grid: int, squashes: bool, fingerprint: str | None) -> ObserverSpec:
-    return ObserverSpec(
-        name,
-        classes=(),
-        patch_size=token_side,
-        scene_size=MAX_SIDE,
-        native_grid=grid,
-        fingerprint=fingerprint,
-        min_side=CLOSEST_VIEW / grid,
-        glimpse_grid=grid,
-        belief="text",
-        squashes=squashes,
+    return view_spec(
+        name, (), token_side, grid, CLOSEST_VIEW, belief="text", squashes=squashes, fingerprint=fingerprint
     )
 
 

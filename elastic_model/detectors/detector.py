@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from torchvision.ops import batched_nms
 
-from ave_env.observers import ObserverSpec
-from ave_env.scenes import MAX_SIDE
+from ave_env.observers import ObserverSpec, view_spec
 from ave_env.support import AVEError, digest
 from ave_env.tasks import class_map
 from elastic_model.detectors.merging import merged
@@ -52,18 +51,16 @@ class Detector(Frozen, ABC):
     def __init__(self, name: str, side: int, squashes: bool, classes: Sequence[str], fingerprint: str | None) -> None:
         """A usual view has the pixels of a square of this `side`."""
         grid = max(1, round(side / TOKEN))
-        self.spec = ObserverSpec(
+        self.spec = view_spec(
             name,
-            tuple(classes),
-            patch_size=TOKEN,
-            scene_size=MAX_SIDE,
-            native_grid=grid,
-            multi_label=True,
-            fingerprint=fingerprint,
-            min_side=CLOSEST_VIEW / grid,
-            glimpse_grid=grid,
+            classes,
+            TOKEN,
+            grid,
+            CLOSEST_VIEW,
             belief="boxes",
+            multi_label=True,
             squashes=squashes,
+            fingerprint=fingerprint,
         )
         self.labels = list(classes)
         """What a belief's classes index."""

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from ave_env.observers import MEMBERS, AnyObserver, Observer, weightless_observer
-from ave_env.support import BUILT_IN, AVEError, digest, is_reference, load_attribute
+from ave_env.observers import AnyObserver, Observer, own_observer, weightless_observer
+from ave_env.support import BUILT_IN, AVEError, digest, is_reference
 from elastic_model.mapping import map_observer, read_mapper
 from elastic_model.networks import ElasticViT, with_weights
 from elastic_model.observers.image_observers import CanvasObserver, StitchedObserver, timm_classifier, vit_classifier
@@ -39,7 +39,7 @@ def load_observer(name: str | Path, device: str = "cpu", precision: str = "float
     if prefix in PREFIXES and rest:
         return PREFIXES[prefix](rest, device, precision)
     if is_reference(name) and not Path(name).exists():
-        return _own_observer(str(name))
+        return own_observer(str(name))
     if weightless := weightless_observer(name):
         return weightless
     if built_in == OWL_VIT:
@@ -64,15 +64,6 @@ def load_baseline(name: str, device: str = "cpu", precision: str = "float32") ->
 def make_observer(model: ElasticViT, name: str = "custom", device: str = "cpu", precision: str = "float32") -> Observer:
     """A frozen copy of `model`, to pass to an environment."""
     return ViTObserver(own_model(deepcopy(model), name), device, precision)
-
-
-def _own_observer(reference: str) -> AnyObserver:
-    found = load_attribute(reference)
-    is_factory = isinstance(found, type) or (callable(found) and not isinstance(found, AnyObserver))
-    observer = found() if is_factory else found
-    if not isinstance(observer, AnyObserver):
-        raise AVEError(f"{reference} is not an observer: it needs {MEMBERS}.")
-    return observer
 
 
 def _around_a_vit(wrapper: Callable[..., AnyObserver], name: str, device: str, precision: str) -> AnyObserver:

@@ -3,4 +3,4 @@
 from elastic_model.runs.checkpoint import Checkpoint, EncodedBatches, checkpoint_in
 from elastic_model.runs.run import Run
 from elastic_model.runs.scenes import RunScenes, is_endless, require_same_scenes
-from elastic_model.runs.settings import require_same_settings, without_folders
+from elastic_model.runs.settings import require_same_settings, with_placeholder_paths

@@ -10,7 +10,7 @@ import numpy as np
 from ave_env.scenes import BrokenSceneError, Derived, SceneSource, Seen, Subset, former_fingerprints, hold_out, sample
 from ave_env.support import AVEError, digest, pool, process_count, read_json, require_agreement, say, write_json
 from elastic_model.runs.checkpoint import checkpoint_in
-from elastic_model.runs.settings import without_folders
+from elastic_model.runs.settings import with_placeholder_paths
 
 FORMAT = 1
 CHANGED_SHARE = 0.1
@@ -175,7 +175,7 @@ def _fault(source: SceneSource, index: int) -> str | None:
 
 def _list_as_skipped(name: str, fault: str, out: Path) -> None:
     """The fault has the file's full path, so it is only printed. Workers and other processes append to the list too."""
-    line = f"{without_folders(name)}\n"
+    line = f"{with_placeholder_paths(name)}\n"
     out.mkdir(parents=True, exist_ok=True)
     with (out / SKIPPED).open("a+", encoding="utf-8", errors="backslashreplace") as file:
         file.seek(0)

@@ -18,31 +18,31 @@ FOLDERS = re.compile(r"(^|[,=]|:(?!//))(?:[/~]|[A-Za-z]:[/\\]|\\\\)[^,]*?(?=[^,/
 """An absolute path up to its last name, wherever a setting can hold one: `/a/b`, `split:/a/b`, `x,from=C:\\a\\b`."""
 
 
-def without_folders(value: Any) -> Any:
+def with_placeholder_paths(value: Any) -> Any:
     """A setting or a whole record, with each absolute path cut to `path/to/NAME`, so that it can be shared."""
     if isinstance(value, dict):
-        return {name: without_folders(each) for name, each in value.items()}
+        return {name: with_placeholder_paths(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return [without_folders(each) for each in value]
+        return [with_placeholder_paths(each) for each in value]
     return FOLDERS.sub(r"\1path/to/", str(value)) if isinstance(value, str | PurePath) else value
 
 
 def resume_settings(settings: Any, kind: Any, resolved: dict[str, Any]) -> dict[str, Any]:
     """The fields of `kind` that decide a run's result, and what some of them were `resolved` to."""
     given = {name: value for name, value in values_of(settings, kind).items() if name not in FREE_TO_CHANGE}
-    return without_folders(given | resolved)
+    return with_placeholder_paths(given | resolved)
 
 
 def require_same_settings(settings: Any, **resolved: Any) -> None:
     """In every process of a job."""
     given = {flag(name): value for name, value in vars(settings).items() if name not in PER_MACHINE}
     found = {f"what {FINGERPRINTS.get(name, flag(name))} stands for": value for name, value in resolved.items()}
-    require_agreement(without_folders(given | found))
+    require_agreement(with_placeholder_paths(given | found))
 
 
 def require_resumable(folder: Path, saved: dict[str, Any], wanted: dict[str, Any]) -> None:
     """Refuse to go on from a checkpoint with other settings. One that it doesn't record can't be compared."""
-    saved = EARLIER_DEFAULTS | without_folders(saved)
+    saved = EARLIER_DEFAULTS | with_placeholder_paths(saved)
     for name, value in wanted.items():
         if name not in saved or digest(saved[name]) == digest(value):
             continue

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ave_env.observers import AnyObserver
+from ave_env.observers import AnyObserver, own_observer
 from ave_env.scenes import content_hashes
-from ave_env.support import AVEError, built_in_name, digest, is_reference, load_attribute, refuse_if_from_a_file
+from ave_env.support import AVEError, built_in_name, digest, is_reference, refuse_if_from_a_file
 from elastic_model.storage import HUB, pretrained_folder
 from elastic_model.vlms.local import LocalVLM, from_folder
 from elastic_model.vlms.served import SERVED, ServedVLM
@@ -32,10 +32,7 @@ def load_vlm(model: Any, device: str = "cpu", precision: str = "float32") -> Any
         files = sorted(file for file in folder.iterdir() if file.suffix in (".safetensors", ".json", ".jinja"))
         return _local(folder, name, content_hashes(files), device, precision)
     if is_reference(name):
-        found = load_attribute(name)
-        made = found() if isinstance(found, type) or (callable(found) and not isinstance(found, AnyObserver)) else found
-        if isinstance(made, AnyObserver):
-            return made
+        return own_observer(name)
     raise AVEError(f"{name} is no model that answers questions. Choose {CHOICES}.")
 
 

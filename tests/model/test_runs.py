@@ -17,7 +17,7 @@ from ave_scenarios import evaluate
 from elastic_model import load_model, load_observer, make_observer, save_model
 from elastic_model.networks import FrozenViT, autocast
 from elastic_model.optimising import outside_autocast
-from elastic_model.runs import Checkpoint, EncodedBatches, RunScenes, without_folders
+from elastic_model.runs import Checkpoint, EncodedBatches, RunScenes, with_placeholder_paths
 from elastic_model.storage import load_bundle
 from helpers import CLASSES, assert_same, ave, class_folders, noise, save, tinted, tiny_model
 from model.test_mapper import QUICK, write_squares
@@ -120,7 +120,7 @@ def test_what_is_stored_protects_its_scenes_and_holds_no_absolute_path(trainer, 
     ],
 )
 def test_a_stored_setting_keeps_only_the_last_name_of_an_absolute_path(given, stored):
-    assert without_folders({"settings": [given, 3]}) == {"settings": [stored, 3]}
+    assert with_placeholder_paths({"settings": [given, 3]}) == {"settings": [stored, 3]}
 
 
 @pytest.mark.parametrize("trainer", ["train-model", "adapt", "train-method"])

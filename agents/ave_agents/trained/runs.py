@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ave_env.support import AVEError, read_json, write_json
-from elastic_model.runs import without_folders
+from elastic_model.runs import with_placeholder_paths
 from elastic_model.storage import read_record, record_path
 
 METHOD_FORMAT = 1
@@ -19,7 +19,7 @@ def model_to_store(model: dict[str, Any], folder: Path) -> dict[str, Any]:
     prefix, path = _prefix_and_path(model["name"])
     if not path.is_absolute():
         return model
-    stored = model | {"name": without_folders(model["name"])}
+    stored = model | {"name": with_placeholder_paths(model["name"])}
     if path.parts[:2] == folder.absolute().parts[:2]:
         stored["relative_path"] = prefix + Path(os.path.relpath(path, folder)).as_posix()
     return stored

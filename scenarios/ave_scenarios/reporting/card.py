@@ -33,7 +33,7 @@ def write_card(command: str, settings: Any, preset: Mapping[str, Any], scores: S
 
 
 def _command_line(command: str, settings: Any, preset: Mapping[str, Any]) -> str:
-    from elastic_model.runs import without_folders  # It loads torch, which `ave --help` must not.
+    from elastic_model.runs import with_placeholder_paths  # It loads torch, which `ave --help` must not.
 
     torchrun = ["torchrun", "--nproc-per-node", str(process_count()), "-m", "ave_scenarios"]
     words = [*(torchrun if process_count() > 1 else ["ave"]), command]
@@ -44,7 +44,7 @@ def _command_line(command: str, settings: Any, preset: Mapping[str, Any]) -> str
         if isinstance(value, bool):
             words.append(flag(field.name if value else f"no_{field.name}"))
         else:
-            words += [flag(field.name), without_folders(printable(value))]
+            words += [flag(field.name), with_placeholder_paths(printable(value))]
     return shlex.join(words)
 
 

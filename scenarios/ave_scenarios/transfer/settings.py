@@ -10,7 +10,7 @@ from ave_env.support import own_device, path_name
 from ave_scenarios.evaluation import names
 from ave_scenarios.flags import ModelFlags
 from ave_scenarios.reporting import Report, run_record
-from elastic_model.runs import EncodedBatches, require_same_scenes, require_same_settings, without_folders
+from elastic_model.runs import EncodedBatches, require_same_scenes, require_same_settings, with_placeholder_paths
 from elastic_model.storage import NamedModel
 
 
@@ -75,14 +75,14 @@ class Transfer:
         kept = {
             name: value for name, value in vars(settings).items() if name not in ("data", "labels", "out", "device")
         }
-        self.made_by = without_folders({"command": "transfer", "settings": kept | self.fingerprints})
+        self.made_by = with_placeholder_paths({"command": "transfer", "settings": kept | self.fingerprints})
         identity = self.made_by | {"device": self.device} if all(self.fingerprints.values()) else None
         self.encoded = EncodedBatches(settings.out, identity)
 
     def finish(self, held_out: list[dict[str, Any]], usage: str) -> None:
         if held_out:
             caption = "On the training scenes held out from the fit, in %, with 95% intervals."
-            self.report.table("held_out", without_folders(held_out), caption)
-        self.report.finish(without_folders(run_record("transfer", self.settings, self.fingerprints)))
+            self.report.table("held_out", with_placeholder_paths(held_out), caption)
+        self.report.finish(with_placeholder_paths(run_record("transfer", self.settings, self.fingerprints)))
         self.encoded.clear()
         print(f"Use it with {usage} {shlex.quote(path_name(self.report.folder))}")
