@@ -138,7 +138,7 @@ def tiny_vlm(kind):
     )
     number = tokeniser.convert_tokens_to_ids
     sizes = {"hidden_size": 32, "intermediate_size": 64, "initializer_range": 1.0}
-    text = sizes | {"vocab_size": 272, "num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1}
+    text = sizes | {"vocab_size": 272, "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1}
     text |= {"pad_token_id": number("<pad>"), "eos_token_id": number("<end>"), "bos_token_id": None, "head_dim": 16}
     if kind == "idefics3":
         vision = sizes | {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 64, "patch_size": 8}

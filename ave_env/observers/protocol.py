@@ -151,6 +151,9 @@ class ViewObserver(Protocol):
     """Frozen and batched. It reads pictures, as a detector or a vision-language model does.
 
     A token is `spec.patch_size` pixels wide, and its usual view is `spec.glimpse_grid` tokens wide.
+
+    It may also have `attend(view, goal)`, which returns a map (rows, columns) of where in an encoded view the goal
+    draws its attention, and the GFLOPs of this. `seek` then looks there for whatever OWL-ViT can't find.
     """
 
     spec: ObserverSpec

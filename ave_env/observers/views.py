@@ -126,16 +126,28 @@ class ViewBeliefs:
 
     def advance(self, rows: np.ndarray, goals: Sequence[Any] | None) -> np.ndarray:
         """The observer's beliefs in these episodes."""
-        unread = [[view for view in self.views[row][self.read[row] :] if view.tokens] for row in rows]
-        self.reader.encode([view for views in unread for view in views])
+        self._encode_unread(rows)
         beliefs, gflops = self.reader.believe(self.views[rows].tolist(), goals)
         self.spent_gflops[rows] += gflops
+        self.stale[rows] = False
+        return beliefs
+
+    def attention(self, row: int, goal: Any) -> np.ndarray | None:
+        """Where the goal draws the observer's attention in an episode's first view, if it can tell."""
+        if not hasattr(self.reader.observer, "attend") or not self.views[row]:
+            return None
+        self._encode_unread(np.array([row]))
+        attention, gflops = call_frozen(self.reader.observer, "attend", self.views[row][0], goal)
+        self.spent_gflops[row] += gflops
+        return attention
+
+    def _encode_unread(self, rows: np.ndarray) -> None:
+        unread = [[view for view in self.views[row][self.read[row] :] if view.tokens] for row in rows]
+        self.reader.encode([view for views in unread for view in views])
         for row, views in zip(rows.tolist(), unread, strict=True):
             if views:
                 self.spent_gflops[row] += np.sum(self.reader.observer.gflops(np.array([v.tokens for v in views])))
             self.read[row] = len(self.views[row])
-        self.stale[rows] = False
-        return beliefs
 
     def changing(self) -> dict[str, np.ndarray]:
         """Every array that a step changes."""

@@ -16,7 +16,8 @@ from ave_env.observers import View
 from ave_env.tasks.answer_scores import final_answer
 from ave_env.tasks.zoom import Call, MalformedCallError, ZoomTool, written_calls
 
-BRIEFLY = "Answer the question using a single word or phrase."
+BRIEFLY = "Give only the answer."
+"""Asked for "a single word or phrase", SmolVLM avoids numbers: a receipt's total is then "Total"."""
 BY_LETTER = "Answer with the letter."
 SPENT = "No zooms are left."
 ANSWER_NOW = f"{SPENT} Give your answer now."
@@ -43,8 +44,8 @@ class Prompt(str):
     def of(cls, question: str, options: Sequence[str] = (), place: int = 0) -> "Prompt":
         lettered = [f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options, strict=False)]
         # Without "Question:" and "Choices:", SmolVLM gives the last letter whatever it sees.
-        lines = [f"Question: {question}", "Choices:", *lettered, BY_LETTER] if options else [question, BRIEFLY]
-        prompt = cls("\n".join(lines))
+        instructions = ["Choices:", *lettered, BY_LETTER] if options else [BRIEFLY]
+        prompt = cls("\n".join([f"Question: {question}", *instructions]))
         prompt.question = question
         prompt.options = tuple(options)
         prompt.place = place

@@ -4,7 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,14 @@ from torch import nn
 
 from ave_env.observers import View
 from ave_env.support import AVEError, progress
-from ave_env.tasks import USUAL_GRID, Chat, Reply, chat_of, in_whole_tokens, vlm_spec
+from ave_env.tasks import USUAL_GRID, Chat, Prompt, Reply, chat_of, in_whole_tokens, vlm_spec
 from elastic_model.networks import freeze_linears, resolve_precision
+from elastic_model.vlms.attention import ANY_QUESTION, attention_to_image, relative
 from elastic_model.vlms.costs import PROBES, Costs
 
 ONE_VIEW = {"do_image_splitting": False, "do_pan_and_scan": False, "crop_to_patches": False}
 """Processors' ways of tiling a picture. Choosing views is the policy's job."""
+GREEDY = {"do_sample": False, "num_beams": 1, "use_cache": True}
 BRIEF_REPLY = 64
 REPLY_WITH_TOOLS = 512
 REPLY_WITH_THOUGHTS = 4096
@@ -87,6 +89,7 @@ class LocalVLM:
         self.processor = processor
         self.processor.tokenizer.padding_side = "left"
         self.calls_tools = "tool_call" in str(processor.chat_template)
+        self._greedily = GREEDY | {"pad_token_id": processor.tokenizer.pad_token_id}
         self._thinks = "<think>" in str(processor.chat_template)
         self._takes_features = "mm_encoder_outputs" in inspect.signature(model.forward).parameters
         special = {*processor.tokenizer.all_special_tokens, getattr(processor, "image_token", "<image>"), "<image>"}
@@ -175,21 +178,40 @@ class LocalVLM:
     @torch.inference_mode()
     def _generate(self, chats: Sequence[Chat]) -> list[tuple[str, float]]:
         """Each chat's next reply, and its GFLOPs."""
-        inputs = dict(self._inputs(chats).to(self.device, self.model.dtype))
-        if self._takes_features and (codes := [view.code for chat in chats for view in chat.views]):
-            inputs = {name: value for name, value in inputs.items() if not name.startswith("pixel_")}
-            inputs["mm_encoder_outputs"] = {"image": self._joined(codes)}
+        inputs = self._with_features(chats)
         longest = REPLY_WITH_THOUGHTS if self._thinks else REPLY_WITH_TOOLS if chats[0].tool else BRIEF_REPLY
-        padding = self.processor.tokenizer.pad_token_id
-        output = self.model.generate(
-            **inputs, max_new_tokens=longest, do_sample=False, num_beams=1, use_cache=True, pad_token_id=padding
-        )
+        output = self.model.generate(**inputs, **self._greedily, max_new_tokens=longest)
         written = output[:, inputs["input_ids"].shape[1] :].cpu().numpy()
         ends = np.isin(written, self.model.generation_config.eos_token_id or ())
         lengths = np.where(ends.any(1), ends.argmax(1) + 1, written.shape[1])
         texts = self.processor.tokenizer.batch_decode(written.tolist(), skip_special_tokens=True)
         costs = self._costs.of_replies(inputs["attention_mask"].sum(1).cpu().numpy(), lengths)
         return list(zip(map(str.strip, texts), costs.tolist(), strict=True))
+
+    @torch.inference_mode()
+    def attend(self, view: View, goal: str) -> tuple[np.ndarray | None, float]:
+        """How much the question draws attention to each of the view's tokens (rows, columns), and the GFLOPs.
+
+        There is no map if the model's tokens don't tile the view.
+        """
+        shape = [math.ceil(length / self._token_side) for length in view.picture().shape[:2]]
+        # Options would draw attention to whatever they name.
+        questions = (goal.question if isinstance(goal, Prompt) else goal, ANY_QUESTION)
+        alone = replace(view, words=None)
+        asked, anyway = (self._with_features([chat_of([alone], Prompt.of(question))]) for question in questions)
+        if (asked["input_ids"] == self.model.config.image_token_id).sum() != math.prod(shape):
+            return None, 0.0
+        ratios = relative(*(attention_to_image(self.model, each, **self._greedily) for each in (asked, anyway)))
+        lengths = np.array([each["input_ids"].shape[1] for each in (asked, anyway)])
+        return ratios.reshape(shape), float(self._costs.of_replies(lengths, np.ones(2)).sum())
+
+    def _with_features(self, chats: Sequence[Chat]) -> dict[str, Any]:
+        """The model's inputs, with the views' codes in place of their pixels if it can take them."""
+        inputs = dict(self._inputs(chats).to(self.device, self.model.dtype))
+        if self._takes_features and (codes := [view.code for chat in chats for view in chat.views]):
+            inputs = {name: value for name, value in inputs.items() if not name.startswith("pixel_")}
+            inputs["mm_encoder_outputs"] = {"image": self._joined(codes)}
+        return inputs
 
     def _joined(self, codes: Sequence[Features]) -> Any:
         """As the vision tower would have given them for all these views at once."""

@@ -15,6 +15,7 @@ from ave_env.scenes import load_scene, open_scenes
 from ave_env.tasks import Prompt, in_whole_tokens
 from ave_scenarios import evaluate
 from elastic_model.vlms import LocalVLM, load_vlm, local
+from elastic_model.vlms.attention import ANY_QUESTION, FAINTEST
 
 pytest.importorskip("transformers")
 WRITTEN = 5
@@ -39,13 +40,17 @@ def encoded_views(vlm, *rectangles):
     return views
 
 
-def as_transformers_would(vlm, views, prompt):
-    """Its reply from the pixels, the image tokens that it read, and the GFLOPs that torch counted."""
+def from_pixels(vlm, views, prompt):
     images = [in_whole_tokens(view.picture(), vlm.spec.patch_size) for view in views]
     content = [*({"type": "image"} for _ in images), {"type": "text", "text": prompt}]
     text = vlm.processor.apply_chat_template([{"role": "user", "content": content}], tokenize=False)
     options = {"do_image_splitting": False} if vlm.spec.squashes else {}
-    inputs = vlm.processor(text=[text], images=[images], return_tensors="pt", do_resize=False, **options)
+    return vlm.processor(text=[text], images=[images], return_tensors="pt", do_resize=False, **options)
+
+
+def as_transformers_would(vlm, views, prompt):
+    """Its reply from the pixels, the image tokens that it read, and the GFLOPs that torch counted."""
+    inputs = from_pixels(vlm, views, prompt)
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         output = vlm.model.generate(**inputs, max_new_tokens=WRITTEN, do_sample=False)
     reply = vlm.processor.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
@@ -62,6 +67,25 @@ def test_kept_features_in_a_batch_give_the_models_own_reply_tokens_and_cost(vlm)
         text, tokens, flops = as_transformers_would(vlm, views, prompt)
         assert (reply.text, sum(view.tokens for view in views)) == (text, tokens)
         assert cost + vlm.gflops([view.tokens for view in views]).sum() == pytest.approx(flops / 1e9, rel=0.02)
+
+
+def test_attention_is_the_models_own_over_that_of_any_question_and_changes_no_reply(vlm):
+    (wide,) = encoded_views(vlm, (0.1, 0.2, 0.8, 0.3))
+    prompt = Prompt.of("What?", ["this", "that"])
+    (before,), _ = vlm.believe([[wide]], [prompt])
+    attention, gflops = vlm.attend(wide, prompt)
+    assert vlm.believe([[wide]], [prompt])[0] == [before]
+    assert vlm.model.get_decoder().config._attn_implementation == "eager"
+
+    weights = []
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        for question in ("What?", ANY_QUESTION):
+            inputs = from_pixels(vlm, [wide], Prompt.of(question))
+            last_layer = vlm.model(**inputs, output_attentions=True, logits_to_keep=1).attentions[-1]
+            weights.append(last_layer[0, :, -1].mean(0)[inputs["input_ids"][0] == vlm.model.config.image_token_id])
+    assert attention.shape == ((4, 4) if vlm.spec.squashes else (2, 6))
+    assert attention.ravel() == pytest.approx((weights[0] / weights[1].clip(FAINTEST)).numpy(), rel=0.01, abs=1e-6)
+    assert gflops + 2 * vlm.gflops([wide.tokens])[0] == pytest.approx(counter.get_total_flops() / 1e9, rel=0.02)
 
 
 def test_a_mark_for_an_image_in_a_question_is_no_image(vlm):
@@ -81,9 +105,10 @@ def test_a_folder_plays_and_no_view_is_encoded_twice_nor_any_reply_unread(tmp_pa
     generate = vlm._generate
     monkeypatch.setattr(vlm, "_generate", lambda chats: replies.extend(chats) or generate(chats))
     data = write_squares(tmp_path / "data", 2)
-    results = evaluate(data, model=vlm, policies="central,box-oracle,blind", budgets=48, trajectories=True)
-    assert [row["tokens"] for row in results.rows] == [48, 32, 0]
-    assert (len(passes), len(replies)) == (2 * (1 + 2 + 1), 2 * 3)
+    policies = "seek:by=attention,central,box-oracle,blind"
+    results = evaluate(data, model=vlm, policies=policies, budgets=48, trajectories=True)
+    assert [row["tokens"] for row in results.rows] == [48, 48, 32, 0]
+    assert (len(passes), len(replies)) == (2 * (1 + 2 + 2 + 1), 2 * 4)
 
 
 def test_a_model_with_code_of_its_own_is_refused_and_never_run(tmp_path):

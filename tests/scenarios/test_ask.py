@@ -3,6 +3,7 @@
 import io
 import json
 import threading
+from itertools import combinations
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -25,7 +26,7 @@ from answering import (
     serving,
     write_squares,
 )
-from ave_agents.policies import answering
+from ave_agents.policies import seeking
 from ave_env import AVEError
 from ave_env.support import without_code_from
 from ave_scenarios import ask, evaluate
@@ -141,21 +142,62 @@ def test_with_views_of_one_size_grid_and_tiles_cover_the_picture_within_the_budg
         assert covered.all() and answered.tokens == budget
 
 
-def test_seek_frames_the_detectors_box_from_the_first_view_and_is_charged(squares, server, monkeypatch):
+def where_the_square_is(picture):
+    rows, columns = coloured(picture).nonzero()
+    box = np.array([columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1])
+    return box / np.tile(picture.shape[1::-1], 2)
+
+
+def seeker(monkeypatch, confidence, attends):
+    """A model that is free but for its attention, at 3 GFLOPs, and an OWL-ViT of that confidence, at 7."""
+
     def detect(pictures, words):
-        rows, columns = coloured(pictures[0]).nonzero()
-        box = np.array([columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1])
         assert words == [QUESTION] and max(pictures[0].shape) < 300
-        return [SimpleNamespace(boxes=np.array([[0, 0, 1, 1], box / np.tile(pictures[0].shape[1::-1], 2)]))]
+        boxes = np.array([[0, 0, 1, 1], where_the_square_is(pictures[0])])
+        return [SimpleNamespace(boxes=boxes, confidences=np.full(2, confidence))]
+
+    def attend(view, goal):
+        assert goal.question == QUESTION
+        x, y, width, height = where_the_square_is(view.picture())
+        attention = np.ones((6, 9))
+        attention[int(6 * (y + height / 2)), int(9 * (x + width / 2))] = 20
+        return attention, 3
 
     detector = SimpleNamespace(detect=detect, shortened=str, gflops=lambda _: [7], spec=SimpleNamespace(glimpse_grid=1))
-    monkeypatch.setattr(answering, "_owl_vit", lambda _: (detector, {}))
+    monkeypatch.setattr(seeking, "_owl_vit", lambda _: (detector, {}))
     vlm = load_vlm(MODEL)
     believe = vlm.believe
     vlm.believe = lambda *arguments: (believe(*arguments)[0], np.zeros(len(arguments[0])))
     vlm.gflops = np.zeros_like
-    (row,) = evaluate(squares, model=vlm, policies="seek", budgets=512).rows
-    assert (row["score"], row["gflops"], len(server.requests)) == (100, 7, 4)
+    if attends:
+        vlm.attend = attend
+    return vlm
+
+
+@pytest.mark.parametrize(
+    ("policy", "confidence", "attends", "score", "gflops"),
+    [
+        ("seek", 0.2, True, 100, 7),
+        ("seek", 0.001, False, 100, 7),
+        ("seek:by=owl-vit", 0.001, True, 100, 7),
+        ("seek", 0.001, True, 0, 7 + 3),  # Attention's view is too wide to read the square in.
+        ("seek:by=attention", 0.2, True, 0, 3),
+    ],
+)
+def test_seek_frames_the_detectors_box_or_else_the_attention_and_pays_for_what_it_asked(
+    squares, server, monkeypatch, policy, confidence, attends, score, gflops
+):
+    (row,) = evaluate(squares, model=seeker(monkeypatch, confidence, attends), policies=policy, budgets=512).rows
+    assert (row["score"], row["looked"], row["gflops"], len(server.requests)) == (score, 100, gflops, 4)
+
+
+def test_seek_spends_more_views_on_other_places_and_refuses_attention_that_a_server_cant_give(squares, monkeypatch):
+    answered = ask(squares / "0.png", QUESTION, model=seeker(monkeypatch, 0, True), policy="seek", budget=1024)
+    corners = np.array(answered.glimpses)[:, :2]
+    side = answered.glimpses[0][2]
+    assert len(corners) == 3 and all(abs(one - other).max() > side / 3 for one, other in combinations(corners, 2))
+    with pytest.raises(AVEError, match="needs a model that runs here"):
+        ask(squares / "0.png", QUESTION, model=MODEL, policy="seek:by=attention")
 
 
 def test_questions_of_one_picture_are_one_cluster_and_options_are_scored_by_accuracy(tmp_path, server):

@@ -1,27 +1,23 @@
 """Policies for a model that answers in text, and the controls that show whether its zooms do anything."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-from cachetools import LRUCache
 
 from ave_agents.policies.controls import Wrapper
-from ave_agents.policies.detecting import BoxOracle, Tiles, ViewPolicy, closer_views, framing, in_turn, whole
+from ave_agents.policies.detecting import BoxOracle, Tiles, ViewPolicy, closer_views, in_turn, sizes_of, whole
 from ave_agents.policies.game import Briefing, Game
 from ave_agents.policies.moves import Move
 from ave_agents.policies.policy import Policy
+from ave_agents.policies.seeking import SeekAnswer
 from ave_env.geometry import Layout, Tiling
 from ave_env.observers import object_array
-from ave_env.support import BUILT_IN, AVEError, digest, require_between, require_choice, require_count
-from ave_env.tasks import COORDINATES, Prompt, Reply, Zooming, ZoomTool
+from ave_env.support import AVEError, digest, require_choice, require_count
+from ave_env.tasks import COORDINATES, Reply, Zooming, ZoomTool
 
 NOWHERE = np.full(4, np.nan)
-MARGIN = 1.6
-REMEMBERED_SEARCHES = 4096
 
 
 def _spec(briefing: Briefing) -> Any:
@@ -29,19 +25,9 @@ def _spec(briefing: Briefing) -> Any:
     return briefing.spec
 
 
-def _sizes(briefing: Briefing) -> np.ndarray:
-    assert briefing.sizes is not None
-    return briefing.sizes
-
-
 def _whole_pictures(briefing: Briefing) -> np.ndarray:
-    sizes = _sizes(briefing)
+    sizes = sizes_of(briefing)
     return np.hstack([np.zeros_like(sizes), sizes]) / sizes.max(1, keepdims=True)
-
-
-def _first_pictures(briefing: Briefing) -> Iterator[np.ndarray]:
-    assert briefing.seen
-    return (views[0].picture() for views in briefing.seen())
 
 
 class Blind(ViewPolicy):
@@ -60,7 +46,7 @@ class Reduced(ViewPolicy):
 
     def choose_steps(self, game: Game) -> Iterator[Move]:
         briefing = game.briefing
-        sizes = _sizes(briefing)
+        sizes = sizes_of(briefing)
         if _spec(briefing).squashes:
             yield from in_turn(briefing, [_equal_parts(size, 1 + closer_views(briefing)) for size in sizes])
         else:
@@ -84,7 +70,9 @@ class Centre(ViewPolicy):
         briefing = game.briefing
         shares = 0.5 ** np.arange(1 + closer_views(briefing))[:, None]
         shares = shares[shares[:, 0] >= briefing.geometry.closest(briefing.glimpse_grid)]
-        yield from in_turn(briefing, [np.hstack([(1 - shares) / 2 * size, shares * size]) for size in _sizes(briefing)])
+        yield from in_turn(
+            briefing, [np.hstack([(1 - shares) / 2 * size, shares * size]) for size in sizes_of(briefing)]
+        )
 
 
 class CoveringTiles(Tiles):
@@ -100,7 +88,7 @@ class CoveringTiles(Tiles):
             yield from super().choose_steps(game)
             return
         yield whole(briefing)
-        yield from in_turn(briefing, [self._tiles(briefing, size.tolist()) for size in _sizes(briefing)])
+        yield from in_turn(briefing, [self._tiles(briefing, size.tolist()) for size in sizes_of(briefing)])
 
     def _tiles(self, briefing: Briefing, size: Sequence[int]) -> Any:
         side = briefing.glimpse_grid * _spec(briefing).patch_size
@@ -109,58 +97,6 @@ class CoveringTiles(Tiles):
                 return tiles
             side += 1 + side // 50
         return []
-
-
-@lru_cache(maxsize=1)
-def _owl_vit(device: str) -> tuple[Any, LRUCache]:
-    """The detector, and what it has found. A control plays the same searches again."""
-    from elastic_model.detectors import load_detector  # which loads torch
-
-    return load_detector(f"{BUILT_IN}owl-vit", device, "float32"), LRUCache(REMEMBERED_SEARCHES)
-
-
-class SeekWords(ViewPolicy):
-    """The whole picture, and then wherever OWL-ViT finds the question's words in that view. Its pass is charged."""
-
-    def __init__(self, margin: float = MARGIN, device: str = "cpu") -> None:
-        """A view is a square, `margin` times as wide as its box. OWL-ViT runs on `device`."""
-        require_between("seek's margin", margin, 1, 100)
-        self.margin = margin
-        self.device = device
-        self.fingerprint = f"seek words {margin:g}"
-
-    def choose_steps(self, game: Game) -> Iterator[Move]:
-        briefing = game.briefing
-        yield whole(briefing)
-        if not closer_views(briefing):
-            return
-        detector, _ = _owl_vit(self.device)
-        game.charge(float(detector.gflops(np.array([detector.spec.glimpse_grid**2]))[0]))
-        episodes = zip(_first_pictures(briefing), briefing.goal_texts or (), _sizes(briefing), strict=True)
-        plans = [self._frames(briefing, self._boxes(picture, goal), size) for picture, goal, size in episodes]
-        yield from in_turn(briefing, plans)
-
-    def _boxes(self, picture: np.ndarray, goal: str) -> np.ndarray:
-        """(K, 4) as fractions of the picture's width and height, the likeliest first."""
-        detector, found = _owl_vit(self.device)
-        words = detector.shortened(goal.question if isinstance(goal, Prompt) else goal)
-        if (key := (hashlib.sha1(picture.tobytes()).digest(), picture.shape, words)) not in found:
-            found[key] = detector.detect([picture], [words])[0].boxes
-        return found[key]
-
-    def _frames(self, briefing: Briefing, boxes: np.ndarray, size: np.ndarray) -> list[np.ndarray]:
-        """A box gets no view if only the whole picture would hold it, or if an earlier view holds its middle."""
-        closest = briefing.geometry.closest(briefing.glimpse_grid) * size.max()
-        frames: list[np.ndarray] = []
-        for box in boxes * np.tile(size, 2):
-            side = max(self.margin * box[2:].max(), closest)
-            middle = box[:2] + box[2:] / 2
-            is_held = any((abs(middle - frame[:2] - frame[2:] / 2) < frame[2:] / 2).all() for frame in frames)
-            if side < size.max() and not is_held:
-                frames.append(framing(box, side, size))
-            if len(frames) == closer_views(briefing):
-                break
-        return frames
 
 
 class SelfZoom(ViewPolicy):
@@ -210,7 +146,7 @@ class SelfZoom(ViewPolicy):
         closest = briefing.geometry.closest(briefing.glimpse_grid)
         layout = briefing.views(_whole_pictures(briefing), first)
         sessions = []
-        for size, boxes, mask in zip(_sizes(briefing), *layout, strict=True):
+        for size, boxes, mask in zip(sizes_of(briefing), *layout, strict=True):
             own = tool.in_pixels_of(boxes[mask], spec.patch_size) if self.coordinates == "pixels" else tool
             sessions.append(Zooming(own, size, closest, tokens))
         return Move(layout, words=object_array([session.tool for session in sessions])), sessions
@@ -238,7 +174,7 @@ POLICIES = {
     "grid": Reduced,
     "central": Centre,
     "tiles": CoveringTiles,
-    "seek": SeekWords,
+    "seek": SeekAnswer,
     "self": SelfZoom,
     "blind": Blind,
     "box-oracle": BoxOracle,

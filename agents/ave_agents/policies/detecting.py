@@ -30,7 +30,7 @@ class ViewPolicy(Policy):
     env_settings = MappingProxyType({"opening": False})
 
 
-def _sizes(briefing: Briefing) -> np.ndarray:
+def sizes_of(briefing: Briefing) -> np.ndarray:
     if briefing.sizes is None:
         raise AVEError("This policy takes views, so it needs a detector or a vision-language model.")
     return briefing.sizes
@@ -38,13 +38,13 @@ def _sizes(briefing: Briefing) -> np.ndarray:
 
 def whole(briefing: Briefing) -> Move:
     """A view of each whole scene."""
-    return next(in_turn(briefing, [[(0, 0, *size)] for size in _sizes(briefing)]))
+    return next(in_turn(briefing, [[(0, 0, *size)] for size in sizes_of(briefing)]))
 
 
 def in_turn(briefing: Briefing, plans: Sequence[Sequence | np.ndarray]) -> Iterator[Move]:
     """The moves that take each episode's rectangles, which are in its scene's pixels."""
     for rectangles in zip_longest(*plans, fillvalue=[np.nan] * 4):
-        yield Move(briefing.views(np.array(rectangles, np.float64) / _sizes(briefing).max(1, keepdims=True)))
+        yield Move(briefing.views(np.array(rectangles, np.float64) / sizes_of(briefing).max(1, keepdims=True)))
 
 
 def closer_views(briefing: Briefing) -> int:
@@ -90,7 +90,7 @@ class Tiles(ViewPolicy):
 
     def choose_steps(self, game: Game) -> Iterator[Move]:
         briefing = game.briefing
-        tilings = [Tiling.of(size, tile_side(briefing, size, self.size), self.overlap) for size in _sizes(briefing)]
+        tilings = [Tiling.of(size, tile_side(briefing, size, self.size), self.overlap) for size in sizes_of(briefing)]
         yield whole(briefing)
         yield from in_turn(briefing, [tiling.rectangles()[: closer_views(briefing)] for tiling in tilings])
 
@@ -113,7 +113,7 @@ class GreedyTiles(Tiles):
 
     def choose_steps(self, game: Game) -> Iterator[Move]:
         briefing = game.briefing
-        searches = [TileSearch(size, tile_side(briefing, size, self.size), self.overlap) for size in _sizes(briefing)]
+        searches = [TileSearch(size, tile_side(briefing, size, self.size), self.overlap) for size in sizes_of(briefing)]
         allowed = [min(search.views_at(self.effort) - 1, closer_views(briefing)) for search in searches]
         yield whole(briefing)
         taken = 0
@@ -199,7 +199,7 @@ class BoxOracle(ViewPolicy):
 
     def choose_steps(self, game: Game) -> Iterator[Move]:
         briefing = game.briefing
-        episodes = zip(briefing.targets, _sizes(briefing), strict=True)  # type: ignore[arg-type]
+        episodes = zip(briefing.targets, sizes_of(briefing), strict=True)  # type: ignore[arg-type]
         plans = [self._frames(briefing, targets[:, :4] * size.max(), size) for targets, size in episodes]
         yield whole(briefing)
         yield from in_turn(briefing, [plan[: closer_views(briefing)] for plan in plans])

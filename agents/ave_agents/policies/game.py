@@ -65,6 +65,9 @@ class Briefing:
     """The x, y, width and height (K, 4) of whatever each episode is about."""
     seen: Callable[[], Sequence[Sequence[View]]] | None = None
     """Each episode's views so far, if the observer reads views. The observer isn't run for this."""
+    attention: Callable[[int], np.ndarray | None] | None = None
+    """For one episode, a map of where its goal draws such an observer's attention in the first view. That is charged.
+    It gives None for an observer that can't tell."""
 
     def __deepcopy__(self, memo: object) -> "Briefing":
         return self  # A policy keeps its last one, whose functions lead to the whole referee.
@@ -102,7 +105,7 @@ class Game:
         self._moves_on_partners = moves_on_partners
         self.briefing = replace(briefing, belief=self.belief, observe=self.observe)
         if isinstance(beliefs := episodes.beliefs, ViewBeliefs):
-            self.briefing = replace(self.briefing, seen=beliefs.views.tolist)
+            self.briefing = replace(self.briefing, seen=beliefs.views.tolist, attention=self.attention)
         self.costs = np.zeros(episodes.count)
         """The GFLOPs that the episodes' own beliefs don't count."""
 
@@ -150,6 +153,12 @@ class Game:
 
     def belief(self) -> np.ndarray:
         return to_numpy(self._episodes.belief().logits).copy()
+
+    def attention(self, row: int) -> np.ndarray | None:
+        beliefs = self._episodes.beliefs
+        assert isinstance(beliefs, ViewBeliefs)
+        goals = self.briefing.goal_texts
+        return beliefs.attention(row, goals and goals[row])
 
     def confidence(self) -> np.ndarray:
         """The observer's (B,), in its present answer."""
