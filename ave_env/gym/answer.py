@@ -64,7 +64,8 @@ class ZoomEpisodes:
         self.source = open_scenes(data, split or "train", labels, any_split=not split)
         self.spec = vlm_spec("the agent", patch_size, glimpse_grid, squashes, None)
         self.task = Answer().bound(self.source, None, self.spec)
-        self._scene = lru_cache(SCENES_KEPT)(partial(load_scene, self.source, size=MAX_SIDE, fit="keep"))
+        load = partial(load_scene, self.source, size=MAX_SIDE, fit="keep", for_zooming=True)
+        self._scene = lru_cache(SCENES_KEPT)(load)
 
     def __deepcopy__(self, memo: object) -> "ZoomEpisodes":
         return self  # Nothing in it changes.

@@ -134,9 +134,15 @@ def uses_pyramids(size: int, fit: str) -> bool:
     return size > (LARGEST_WHOLE_KEPT if fit == "keep" else LARGEST_WHOLE)
 
 
-def load_scene(source: SceneSource, index: int, size: int, fit: str) -> Scene:
-    """Scene `index`, fitted and reduced to `size`. A small image is never enlarged."""
-    held = _pyramid_or_pixels(source, index, size, fit) if uses_pyramids(size, fit) else _image(source, index, size)
+def load_scene(source: SceneSource, index: int, size: int, fit: str, for_zooming: bool = False) -> Scene:
+    """Scene `index`, fitted and reduced to `size`. A small image is never enlarged.
+
+    `for_zooming` keeps a large image's finest pixels at once, which spares a second decoding when they are read.
+    """
+    if uses_pyramids(size, fit):
+        held = _pyramid_or_pixels(source, index, size, fit, for_zooming)
+    else:
+        held = _image(source, index, size)
     pixels, frame = (None, _frame(held.shape, fit)) if isinstance(held, Pyramid) else _squared(held, size, fit)
     objects = source.objects(index)
     if objects is not None:
@@ -156,7 +162,7 @@ def _image(source: SceneSource, index: int, size: int) -> np.ndarray:
     return pixels
 
 
-def _pyramid_or_pixels(source: SceneSource, index: int, size: int, fit: str) -> Pyramid | np.ndarray:
+def _pyramid_or_pixels(source: SceneSource, index: int, size: int, fit: str, for_zooming: bool) -> Pyramid | np.ndarray:
     bounded = min if fit == "crop" else max
     if (tiled := source.tiled(index)) and max(tiled.shape) > OVERVIEW:
         return pyramid_within(tiled, bounded(tiled.shape), size)
@@ -167,7 +173,9 @@ def _pyramid_or_pixels(source: SceneSource, index: int, size: int, fit: str) -> 
         return reduced(pixels, *(max(1, round(length * scale)) for length in pixels.shape[:2]))
 
     pixels = decode()
-    return DecodedPyramid(pixels, None if source.augmented else decode) if max(pixels.shape) > OVERVIEW else pixels
+    if max(pixels.shape) <= OVERVIEW:
+        return pixels
+    return DecodedPyramid(pixels, None if source.augmented or for_zooming else decode)
 
 
 def _frame(shape: tuple[int, ...], fit: str) -> Crop:

@@ -142,7 +142,7 @@ def padded(pixels: np.ndarray) -> np.ndarray:
 class DecodedPyramid(Pyramid):
     """Its tiles wait on disk. The fine ones are put there, from a second decoding, only when one is asked for.
 
-    Without `decode`, the image can't be had again, and all are put there at once.
+    Without `decode`, all are put there at once.
     """
 
     def __init__(self, pixels: np.ndarray, decode: Callable[[], np.ndarray] | None) -> None:

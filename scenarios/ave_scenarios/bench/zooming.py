@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from itertools import count
+from itertools import cycle
 
 import gymnasium as gym
 import numpy as np
@@ -32,7 +32,9 @@ def zooming(bench: Bench) -> Iterator[Case]:
     (folder / "metadata.jsonl").write_text("\n".join(rows))
     env = gym.make("AVE/Answer-v0", data=folder)
     rng = np.random.default_rng(bench.seed)
-    scenes = (number % PICTURES for number in count())
+    # Were Pillow to take turns from the same cycle, ours would come round to pictures that are still decoded.
+    scenes = cycle(range(PICTURES))
+    files = cycle(names)
 
     def boxes() -> list[list[int]]:
         sides = rng.integers(50, 400, (ZOOMS, 2))
@@ -52,7 +54,7 @@ def zooming(bench: Bench) -> Iterator[Case]:
         picture.resize((round(scale * picture.width), round(scale * picture.height)), Image.Resampling.BICUBIC)
 
     def pillow(reopens: bool) -> int:
-        file = folder / names[next(scenes)]
+        file = folder / next(files)
         picture = Image.open(file).convert("RGB")
         shown(picture)
         for box in boxes():
