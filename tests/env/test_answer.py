@@ -9,11 +9,13 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from answering import COLOURS, SIZE, box_round_the_square, colour_in, write_squares
 from ave_agents.trl import ZoomTraining
 from ave_env import AVEError
 from ave_env.gym import ZoomEpisodes
+from ave_env.scenes import MAX_SIDE, load_scene, open_scenes
 from ave_env.tasks import ANSWER_NOW, Call, Reply, ZoomTool
 from ave_env.tasks.answer_scores import anls, chosen_option, exact_match
 from ave_env.tasks.zoom import MalformedCallError
@@ -153,3 +155,12 @@ def test_trl_gets_one_tool_and_the_environments_reward(squares):
     completions = [[{"role": role, "content": "blue"}] for role in ("assistant", "tool")]
     price = 0.001 * crop["image"].width * crop["image"].height / 32**2
     assert training.reward(completions, [environment] * 2) == pytest.approx([1 - price, -price])
+
+
+def test_a_scene_loaded_for_zooming_has_the_same_pixels_at_every_level(tmp_path):
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (300, 2400, 3), np.uint8)).save(tmp_path / "wide.png")
+    source = open_scenes(tmp_path)
+    usual, ready = (load_scene(source, 0, MAX_SIDE, "keep", for_zooming).pyramid for for_zooming in (False, True))
+    assert usual.levels > 3
+    for level in range(usual.levels):
+        assert np.array_equal(usual.whole(level), ready.whole(level))

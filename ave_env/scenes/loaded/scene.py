@@ -175,7 +175,12 @@ def _pyramid_or_pixels(source: SceneSource, index: int, size: int, fit: str, for
     pixels = decode()
     if max(pixels.shape) <= OVERVIEW:
         return pixels
-    return DecodedPyramid(pixels, None if source.augmented or for_zooming else decode)
+    if source.augmented:
+        return DecodedPyramid(pixels, None)
+    pyramid = DecodedPyramid(pixels, decode)
+    if for_zooming:
+        pyramid.keep_fine(pixels)
+    return pyramid
 
 
 def _frame(shape: tuple[int, ...], fit: str) -> Crop:

@@ -142,7 +142,7 @@ def padded(pixels: np.ndarray) -> np.ndarray:
 class DecodedPyramid(Pyramid):
     """Its tiles wait on disk. The fine ones are put there, from a second decoding, only when one is asked for.
 
-    Without `decode`, all are put there at once.
+    Without `decode`, the image can't be had again, and all are put there at once.
     """
 
     def __init__(self, pixels: np.ndarray, decode: Callable[[], np.ndarray] | None) -> None:
@@ -169,8 +169,13 @@ class DecodedPyramid(Pyramid):
             if (fine := self._fine) is None:
                 if (pixels := self._decode()).shape[:2] != self.shape:
                     raise AVEError("An image changed its size while it was in use. Open the scenes again.")
-                fine = self._fine = self._written(pixels, range(min(COARSE, self.levels)))
+                fine = self.keep_fine(pixels)
         return fine.get(number)
+
+    def keep_fine(self, pixels: np.ndarray) -> TileFile:
+        """Put the fine tiles on disk now, from the decoded image."""
+        fine = self._fine = self._written(pixels, range(min(COARSE, self.levels)))
+        return fine
 
     def free_disk(self) -> None:
         self._fine = None

@@ -51,7 +51,7 @@ def chat_batches(scores: Sequence[Scored]) -> Iterator[pa.RecordBatch]:
         setup = run.setup
         shared = {"model": setup.spec.name, "policy": run.entry.name, "budget": run.entry.budget}
         for index, places in groupby(range(run.count), run.outcomes["scene"].item):
-            scene = load_scene(setup.source, index, setup.spec.scene_size, setup.fit)
+            scene = load_scene(setup.source, index, setup.spec.scene_size, setup.fit, for_zooming=True)
             for place in places:
                 chat = run.outcomes["chat"][place]
                 row = {"messages": chat["messages"], "demonstration": chat["demonstration"]}
